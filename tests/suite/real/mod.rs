@@ -1,0 +1,1 @@
+//! Tests that drive real outside programs. Only the model is scripted.
