@@ -1,11 +1,16 @@
 //! What the tests stand on: a private machine in a directory, a client, and a scripted model.
 
+mod agent;
 mod client;
-mod programs;
+pub mod http;
+mod model;
+pub mod programs;
 mod waiting;
 mod world;
 
+pub use agent::{Agent, codex_settings};
 pub use client::{Client, Era};
+pub use model::{Entry, Gate, Model, Request, Step, Usage};
 pub use waiting::eventually;
 pub use world::World;
 
