@@ -53,7 +53,7 @@ impl Agent {
 
     /// Puts the CLI on PATH, pointed at a model server, with no login.
     pub fn install_logged_out(self, world: &World, url: &str) {
-        world.env("PATH", format!("{}:{}", programs::tools().display(), programs::system_path()));
+        world.env("PATH", programs::path_with_tools());
         match self {
             Self::Claude => {
                 world.env("ANTHROPIC_BASE_URL", url);

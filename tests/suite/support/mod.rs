@@ -5,12 +5,14 @@ mod client;
 pub mod http;
 mod model;
 pub mod programs;
+mod served;
 mod waiting;
 mod world;
 
 pub use agent::{Agent, codex_settings};
 pub use client::{Client, Era};
 pub use model::{Entry, Gate, Model, Request, Step, Usage};
+pub use served::HttpServer;
 pub use waiting::eventually;
 pub use world::World;
 
@@ -30,6 +32,39 @@ macro_rules! each_mechanism {
             fn bubblewrap() {
                 super::$name(World::with_sandbox("bubblewrap"));
             }
+        }
+    };
+}
+
+/// Makes the tests `name::claude` and `name::codex` from `fn name(agent: Agent, world: World)`.
+macro_rules! each_agent {
+    ($name:ident) => {
+        mod $name {
+            agent_test!(claude, super::$name, Claude, "auto");
+            agent_test!(codex, super::$name, Codex, "auto");
+        }
+    };
+}
+
+/// Like `each_agent!`, under each sandbox mechanism in turn.
+macro_rules! each_agent_and_mechanism {
+    ($name:ident) => {
+        mod $name {
+            agent_test!(claude_landlock, super::$name, Claude, "landlock");
+            agent_test!(claude_bubblewrap, super::$name, Claude, "bubblewrap");
+            agent_test!(codex_landlock, super::$name, Codex, "landlock");
+            agent_test!(codex_bubblewrap, super::$name, Codex, "bubblewrap");
+        }
+    };
+}
+
+macro_rules! agent_test {
+    ($test:ident, $body:path, $agent:ident, $mechanism:literal) => {
+        #[test]
+        #[ignore = "needs the npm tools and bubblewrap"]
+        fn $test() {
+            use $crate::support::{Agent, World};
+            $body(Agent::$agent, World::with_sandbox($mechanism));
         }
     };
 }

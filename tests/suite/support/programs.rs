@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use super::waiting::PATIENCE;
+use super::world::World;
 
 /// The `offshoot` binary.
 pub fn offshoot() -> PathBuf {
@@ -19,6 +20,17 @@ pub fn tools() -> PathBuf {
     let tools = env::var_os("OFFSHOOT_TEST_TOOLS").map_or(default, PathBuf::from);
     assert!(tools.is_dir(), "{} is missing: scripts/test installs it", tools.display());
     tools
+}
+
+/// One of the npm programs that are scripts, on the pinned Node.
+pub fn node_tool(world: &World, name: &str) -> Command {
+    let mut command = world.program(tools().join(name));
+    command.env("PATH", path_with_tools());
+    command
+}
+
+pub fn path_with_tools() -> String {
+    format!("{}:{}", tools().display(), system_path())
 }
 
 /// A PATH of system directories alone, so that the developer's own agent CLIs are not on it.
