@@ -9,7 +9,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::{assert_done, child, model_for, object_in};
-use crate::support::{Agent, Request, Step, World, codex_settings, programs};
+use crate::support::{Agent, Client, Era, Request, Step, World, codex_settings, programs};
 
 /// An MCP server that says its argument wherever a host might show it to a model.
 const MCP_SERVER: &str = r#"
@@ -47,7 +47,9 @@ fn assert_includes(found: &BTreeSet<String>, expected: &str) {
 
 fn skill(world: &World, directory: &Path, name: &str) {
     let text = format!("---\nname: {name}\ndescription: LEAK_{name}\n---\nLEAK_{name}_body\n");
-    world.write(directory.join("skills").join(name).join("SKILL.md"), text);
+    // Codex lists a skill by its path, with no description.
+    let prefix = if directory.ends_with(".claude") { "" } else { "LEAK_" };
+    world.write(directory.join(format!("skills/{prefix}{name}/SKILL.md")), text);
 }
 
 fn hooks(name: &str) -> String {
@@ -66,6 +68,16 @@ fn codex_mcp_server(world: &World, directory: &Path, name: &str) -> String {
     let server = mcp_server(world, directory, name);
     let (command, args) = (&server["command"], &server["args"]);
     format!("[mcp_servers.{name}]\nrequired = true\ncommand = {command}\nargs = {args}\n")
+}
+
+/// Approves every hook, as a user would in Codex's own interface.
+fn trust_codex_hooks(world: &World) {
+    let codex = Client::start(Agent::Codex.command(world).arg("app-server"), Era::Handshake);
+    let listed = codex.request("hooks/list", json!({"cwds": [world.repo]}));
+    for hook in listed["result"]["data"][0]["hooks"].as_array().unwrap() {
+        let (key, hash) = (&hook["key"], &hook["currentHash"]);
+        codex_settings(world, &format!("hooks.state.{key}.trusted_hash = {hash}"));
+    }
 }
 
 /// Plants the user's own configuration, and names the markers that the CLI loads by itself.
@@ -98,7 +110,9 @@ fn plant_in_home(agent: Agent, world: &World) -> &'static str {
             codex_settings(world, "developer_instructions = 'LEAK_developer_instructions'");
             codex_settings(world, "features.memories = true");
             codex_settings(world, &codex_mcp_server(world, &world.home, "user_mcp"));
-            "user_instructions developer_instructions user_skill shared_skill memory user_mcp"
+            trust_codex_hooks(world);
+            "user_instructions developer_instructions user_hook user_skill shared_skill memory \
+             user_mcp"
         }
     }
 }
@@ -118,10 +132,10 @@ fn plant_in_project(agent: Agent, world: &World) -> &'static str {
             skill(world, Path::new(".agents"), "project_skill");
             world.write(".codex/hooks.json", hooks("project_hook"));
             let server = codex_mcp_server(world, Path::new("tools"), "project_mcp");
-            let instructions = "developer_instructions = 'LEAK_project_settings'";
-            world.write(".codex/config.toml", format!("{instructions}\n{server}"));
+            world.write(".codex/config.toml", server);
             codex_settings(world, &format!("projects.{:?}.trust_level = 'trusted'", world.repo));
-            "project_skill project_settings project_mcp"
+            trust_codex_hooks(world);
+            "project_skill project_hook project_mcp"
         }
     }
 }

@@ -181,6 +181,8 @@ fn isolation_gives_a_subscriber_the_access_token_alone(agent: Agent, world: Worl
     assert!(request.tool_results()[0].contains("dummy-refresh-decoy"));
     assert!(!model.all_requests().iter().any(|request| request.contains(REFRESH_TOKEN)));
     assert_eq!(world.read(&login.file), before);
+    // A ChatGPT login would otherwise bring the account's connectors, as an MCP server.
+    assert!(!model.all_requests().iter().any(|request| request.http.subject().ends_with("/mcp")));
 }
 
 #[test]

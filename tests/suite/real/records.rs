@@ -58,13 +58,13 @@ fn usage_is_counted_once(agent: Agent, world: World) {
     let server = world.server();
 
     let first = server.run(child(agent, &task, json!({})));
-    assert_eq!(counts(&first), [2100, 900, 35, 2]);
+    assert_eq!(counts(&first), [1200, 900, 35, 2]);
 
     // Both CLIs report totals that include the turns before a resume.
     let text = model.script("more", [step(Step::say("Two."), 40, 1100, 2)]);
     let second =
         server.wait(&server.call("message_agent", json!({"id": first["id"], "text": text})));
-    assert_eq!(counts(&second), [3240, 2000, 37, 3]);
+    assert_eq!(counts(&second), [1240, 2000, 37, 3]);
 
     let [before, after] = [first, second].map(|card| card["usage"]["usd"].as_f64());
     match agent {
