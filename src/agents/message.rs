@@ -1,0 +1,162 @@
+//! Steering a running child, or resuming an ended one.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+
+use super::{Agents, given};
+use crate::context::prompt;
+use crate::os::fifo::Fifo;
+use crate::os::files;
+use crate::refusal::{Code, Refusal};
+use crate::request::arguments::MessageArgs;
+use crate::request::replies::Card;
+use crate::request::{Inputs, Plan};
+use crate::store::{Message, MessageKind, Record, Store, Tenure};
+use crate::workspace::{Captured, Workspace};
+use crate::{evidence, merge, supervisor};
+
+const MAX_QUEUED_BYTES: usize = 8 << 20;
+
+impl Agents {
+    pub fn message(&self, args: &MessageArgs) -> Result<Card> {
+        let inputs = Inputs::from(args.inputs.clone().unwrap_or_default());
+        given::check_text("text", &args.text, &inputs)?;
+        let (store, record) = (self.store()?, self.find("id", &args.id)?);
+        let (id, agent, patron) = (&record.id, store.home.agent(&record.id), self.patron()?);
+        let plan = agent.plan()?;
+        if !args.rebase {
+            // With `rebase`, the inputs are checked against the new snapshot instead.
+            let message = self.compose(args, &inputs, &plan, &record)?;
+            if enqueue(store, &record, message)? {
+                store.update(id, |record| patron.adopt(&store.home, record))?;
+                Fifo::ring(&agent.bell());
+                return Ok(evidence::card(&store.get(id)?));
+            }
+        } else if !record.status.has_ended() {
+            let problem = format!("`rebase` needs an ended child, and {id} is still running");
+            bail!(Refusal::new(
+                Code::WrongState,
+                problem,
+                "Call await_agent or cancel_agent first"
+            ));
+        }
+        plan.backend.check_ready()?;
+        let tenure = Tenure::try_take(&agent)?
+            .filter(|_| store.get(id).is_ok_and(|it| it.status.has_ended()));
+        let Some(tenure) = tenure else {
+            // Its supervisor is on its way out, or another message is resuming it.
+            std::thread::sleep(Duration::from_millis(5));
+            return self.message(args);
+        };
+        rescue(store, &store.get(id)?)?;
+
+        let mut record = store.get(id)?;
+        if args.rebase {
+            let rebased = merge::rebase(store, &plan, &record)?;
+            (record.origin, record.snapshot) = (rebased.snapshot.clone(), rebased.snapshot);
+            (record.commit, record.kept) = (Some(rebased.commit), Some(rebased.kept));
+            (record.conflicted, record.lineage) = (rebased.conflicted, Vec::new());
+        }
+        let mut message = self.compose(args, &inputs, &plan, &record)?;
+        if args.rebase {
+            keep_rebased(store, &plan, &mut record)?;
+            if plan.backend.is_agent() {
+                message.text.insert_str(0, &prompt::rebased(&record.conflicted));
+            }
+        }
+        (0..plan.checks.len())
+            .try_for_each(|position| files::remove_tree(&agent.check_output(position).0))?;
+        record.reopen();
+        record.inbox.push(message);
+        patron.adopt(&store.home, &mut record);
+        // Only a merge changes an ended child's record without its tenure.
+        store.update(id, |stored| {
+            (record.merges, record.last_journal) =
+                (std::mem::take(&mut stored.merges), stored.last_journal.take());
+            *stored = record;
+        })?;
+        supervisor::launch(store, id, tenure)?;
+        Ok(evidence::card(&store.get(id)?))
+    }
+
+    fn compose(
+        &self,
+        args: &MessageArgs,
+        inputs: &Inputs,
+        plan: &Plan,
+        record: &Record,
+    ) -> Result<Message> {
+        let repository = &plan.repository;
+        if !inputs.files.is_empty() {
+            let added = given::globs("inputs.files", &inputs.files, repository)?;
+            given::check_matches(
+                &added,
+                &repository.listing(&record.snapshot)?.into_keys().collect(),
+            )?;
+        }
+        let files = given::globs(
+            "inputs.files",
+            &[plan.files.patterns(), &inputs.files].concat(),
+            repository,
+        )?;
+        let mut given = self.given(inputs, repository, Some(&record.snapshot))?;
+        given::check_diff(repository, &given, &record.snapshot, &files)?;
+        given.files.clone_from(&inputs.files);
+        Ok(Message { kind: MessageKind::FollowUp, text: args.text.clone(), given })
+    }
+}
+
+/// Adds to the inbox of a child that has not ended. Its supervisor ends it in a transaction that
+/// looks at the inbox, so the message is either seen there or not added here.
+fn enqueue(store: &Store, record: &Record, message: Message) -> Result<bool> {
+    store.update(&record.id, |record| {
+        if record.status.has_ended() {
+            return Ok(false);
+        }
+        let refuse = |problem: &str| {
+            Refusal::new(
+                Code::WrongState,
+                format!("child {} {problem}", record.id),
+                "Call await_agent, then send the message again",
+            )
+        };
+        if record.cancel_requested {
+            bail!(refuse("is being cancelled"));
+        }
+        if record.inbox.iter().map(|it| it.text.len() + 1000).sum::<usize>() > MAX_QUEUED_BYTES {
+            bail!(refuse("has 8 MB of messages waiting"));
+        }
+        record.inbox.push(message);
+        Ok(true)
+    })?
+}
+
+/// Tries again to capture a workspace that was left because its capture failed.
+fn rescue(store: &Store, record: &Record) -> Result<()> {
+    let Some(workspace) = record.workspace.as_deref().map(Workspace::from) else { return Ok(()) };
+    if let Err(failure) = supervisor::secure(store, &record.id) {
+        bail!(Refusal::new(
+            Code::WrongState,
+            format!("child {} cannot be resumed: {failure}", record.id),
+            "Remove the cause and send the message again"
+        ));
+    }
+    workspace.remove();
+    Ok(())
+}
+
+fn keep_rebased(store: &Store, plan: &Plan, record: &mut Record) -> Result<()> {
+    let (commit, agent) = (record.result().clone(), store.home.agent(&record.id));
+    let kept = record.kept.clone().unwrap_or_else(|| commit.clone());
+    for (name, commit) in [("snapshot", &record.snapshot), ("result", &commit), ("left-out", &kept)]
+    {
+        plan.repository.keep(&format!("{}/{name}", record.id), commit)?;
+    }
+    let earlier = evidence::observed(&agent)?;
+    let captured =
+        Captured { commit, kept, violations: earlier.violations, ignored: earlier.ignored };
+    let observed = evidence::observe(&plan.repository, &record.snapshot, &captured)?;
+    record.changed = observed.changes.len();
+    files::save(&agent.outcome(), &observed)
+}

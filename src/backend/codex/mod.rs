@@ -1,0 +1,57 @@
+//! Codex as a child, through its app server: the one mode that can be steered in mid-turn and
+//! whose errors are typed.
+
+mod account;
+mod dialogue;
+
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+pub use account::Account;
+
+use super::{Dialogue, Stage};
+use crate::os::files;
+use crate::sandbox::Launch;
+
+pub const DIRECTORY: &str = ".codex";
+
+const DISABLED_FEATURES: &str =
+    "memories plugins apps hooks goals shell_snapshot unbounded_connection_retries";
+
+pub fn prepare(program: &Path, stage: &Stage) -> Result<(Launch, Box<dyn Dialogue>)> {
+    let directory = stage.workspace.home().join(DIRECTORY);
+    let features: Value = DISABLED_FEATURES.split(' ').map(|name| (name, false)).collect();
+    let mut config = json!({
+        // Offshoot's sandbox is around it. Codex's own would also drop from the events any
+        // command whose failure looks like a denial.
+        "sandbox_mode": "danger-full-access",
+        "approval_policy": "never",
+        // A login shell would reset PATH.
+        "allow_login_shell": false,
+        "project_doc_max_bytes": 0,
+        "projects": { stage.directory.to_string_lossy(): { "trust_level": "untrusted" } },
+        "web_search": "disabled",
+        "check_for_update_on_startup": false,
+        "cli_auth_credentials_store": "file",
+        "analytics": { "enabled": false },
+        "agents": { "enabled": false },
+        "skills": { "include_instructions": false, "bundled": { "enabled": false } },
+        "features": features,
+    });
+    for (key, value) in &stage.login.settings {
+        config[key] = value.clone();
+    }
+    if let Some(model) = &stage.plan.model {
+        config["model"] = json!(model);
+    }
+    files::replace(&directory.join("config.toml"), toml::to_string(&config)?)?;
+    if stage.login.files.contains_key(account::AUTH_FILE) {
+        let shared = stage.workspace.login().join(account::AUTH_FILE);
+        std::os::unix::fs::symlink(shared, directory.join(account::AUTH_FILE))?;
+    }
+    let mut launch = Launch::new(program, ["app-server"]);
+    launch.set("CODEX_HOME", directory);
+    Ok((launch, Box::new(dialogue::AppServer::new(stage.session.map(|it| it.id.clone())))))
+}

@@ -1,0 +1,70 @@
+//! The record of everything that went into a child.
+
+use std::io::Write;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use crate::os::files;
+use crate::request::Plan;
+use crate::store::{AgentFiles, Record};
+
+#[serde_with::skip_serializing_none]
+#[derive(Serialize, Deserialize)]
+pub struct Item {
+    pub kind: String,
+    pub name: String,
+    pub bytes: usize,
+    pub sha256: String,
+    pub note: Option<String>,
+}
+
+impl Item {
+    pub fn new(kind: &str, name: &str, content: &[u8], note: Option<String>) -> Self {
+        let sha256 = hex::encode(Sha256::digest(content));
+        Self { kind: kind.into(), name: name.into(), bytes: content.len(), sha256, note }
+    }
+}
+
+pub fn load(agent: &AgentFiles) -> Result<Vec<Item>> {
+    Ok(files::load(&agent.manifest())?.unwrap_or_default())
+}
+
+pub fn add(agent: &AgentFiles, items: impl IntoIterator<Item = Item>) -> Result<()> {
+    let mut all = load(agent)?;
+    all.extend(items);
+    files::save(&agent.manifest(), &all)
+}
+
+/// Writes the manifest as JSON lines. Files are listed from the snapshot, by their git hashes.
+pub fn render(agent: &AgentFiles, plan: &Plan, record: &Record, mut out: impl Write) -> Result<()> {
+    let confinement = &plan.confinement;
+    let scope = json!({
+        "kind": "scope",
+        "fork": plan.fork,
+        "snapshot": record.snapshot,
+        "files": plan.files.patterns(),
+        "write": plan.writable().patterns(),
+        "env": confinement.variables,
+        "network": confinement.hosts.iter().map(ToString::to_string).collect::<Vec<_>>(),
+        "readable": confinement.readable,
+        "sandbox": confinement.mechanism.name(),
+    });
+    writeln!(out, "{scope}")?;
+    for item in load(agent)? {
+        writeln!(out, "{}", serde_json::to_string(&item)?)?;
+    }
+    let mut listing = plan.repository.listing(&record.snapshot)?;
+    listing.retain(|path, _| plan.files.matches(path));
+    let sizes = plan.repository.sizes(listing.values().map(|entry| &entry.id))?;
+    for ((path, entry), bytes) in listing.iter().zip(sizes) {
+        writeln!(
+            out,
+            "{}",
+            json!({ "kind": "file", "name": path.to_string(), "bytes": bytes, "blob": entry.id })
+        )?;
+    }
+    Ok(out.flush()?)
+}

@@ -1,0 +1,126 @@
+//! The text that an agent child reads.
+
+use std::fmt::Write;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::InputFile;
+use crate::os::{self, files};
+use crate::request::Plan;
+use crate::request::replies::Check;
+use crate::text;
+
+/// Inputs are quoted in the prompt up to this much in all. The child reads the rest from disk.
+const INLINE_BYTES: usize = 100_000;
+const INSTRUCTION_BYTES: u64 = 64_000;
+
+/// Encloses `content` in tags that it cannot itself close.
+fn quote(name: &str, content: &str) -> Result<String> {
+    let mut tag = "quoted".to_owned();
+    while content.contains(&format!("</{tag}")) {
+        tag = format!("quoted-{}", os::random_hex::<4>()?);
+    }
+    Ok(format!("<{tag} name={name:?}>\n{}\n</{tag}>\n\n", content.trim_end_matches('\n')))
+}
+
+/// Who the child is and what binds it. `tree` is the worktree; the child knows it as `directory`.
+pub fn briefing(plan: &Plan, tree: &Path, directory: &Path) -> Result<String> {
+    let list = |patterns: &[String]| text::clip(&serde_json::json!(patterns).to_string(), 4000);
+    let mut text = format!(
+        "You are a child agent, started through Offshoot to do one task. Nobody can answer \
+         questions. Your last message is your report: keep it short, and say what you did not \
+         do or could not confirm.\n\n\
+         You work in {}, a private copy of the parent's files that match {}. Other files and the \
+         project's history are absent on purpose. ",
+        directory.display(),
+        list(plan.files.patterns()),
+    );
+    if plan.writable().is_empty() {
+        text += "Change no file there; use $TMPDIR for scratch work.\n\n";
+    } else {
+        let write = list(plan.writable().patterns());
+        write!(
+            text,
+            "You may change or create files that match {write}; any other change is discarded and reported. Use $TMPDIR for scratch work. You need not commit.\n\n"
+        )?;
+    }
+    if !plan.checks.is_empty() {
+        write!(
+            text,
+            "When you finish, these checks run on a clean copy of the whole project with your changes: {}\n\n",
+            list(&plan.checks)
+        )?;
+    }
+    let mut quoted = Vec::new();
+    for name in ["AGENTS.md", "CLAUDE.md"] {
+        let mut content = Vec::new();
+        if let Ok(file) = files::open_beneath(tree, name.as_ref()) {
+            file.take(INSTRUCTION_BYTES).read_to_end(&mut content)?;
+        }
+        if !content.is_empty() && !quoted.contains(&content) {
+            text +=
+                "Project instructions (files of this name in subdirectories apply there too):\n";
+            text += &quote(name, &encoding_rs::UTF_8.decode(&content).0)?;
+            quoted.push(content);
+        }
+    }
+    Ok(text)
+}
+
+pub fn inputs(directory: &Path, files: &[InputFile]) -> Result<String> {
+    let (mut text, mut room) = (String::new(), INLINE_BYTES);
+    for InputFile { name, about, bytes } in files {
+        writeln!(text, "Input $OFFSHOOT_INPUTS/{name} ({about}; {bytes} bytes):")?;
+        if *bytes <= room {
+            room -= bytes;
+            text += &quote(name, &String::from_utf8_lossy(&std::fs::read(directory.join(name))?))?;
+        } else {
+            writeln!(text, "too long to quote; read {}\n", directory.join(name).display())?;
+        }
+    }
+    Ok(text)
+}
+
+pub fn result_format(plan: &Plan) -> String {
+    plan.output_schema.as_ref().map_or_else(String::new, |schema| {
+        format!("\n\nYour last message must be one JSON value and nothing else, valid under this JSON Schema:\n{schema}")
+    })
+}
+
+pub fn invalid_result(plan: &Plan, problem: &str) -> String {
+    format!(
+        "Your last message was not a valid result: {problem}. Your file changes are kept. Send the result again.{}",
+        result_format(plan)
+    )
+}
+
+pub fn failed_checks<'a>(checks: impl Iterator<Item = &'a Check>) -> Result<String> {
+    let mut text =
+        "Checks failed on a clean copy of the project with your changes. Fix the cause, \
+                    then report again.\n\n"
+            .to_owned();
+    for check in checks {
+        let before = if check.failed_on_snapshot == Some(true) {
+            " It failed before your changes too."
+        } else {
+            ""
+        };
+        writeln!(text, "{:?} exited with code {}.{before}", check.command, check.exit_code)?;
+        text += &quote("output", &check.output)?;
+    }
+    Ok(text)
+}
+
+pub fn rebased(conflicted: &[String]) -> String {
+    let text = "Your work was moved onto the parent's current files, so read a file again before you edit it.";
+    match conflicted {
+        [] => format!("{text}\n\n"),
+        paths => {
+            format!("{text} Resolve the conflicts, and remove their markers, in {paths:?}.\n\n")
+        }
+    }
+}
+
+pub const CARRY_ON: &str = "Your connection was interrupted. Carry on with your task.";

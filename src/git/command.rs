@@ -1,0 +1,125 @@
+//! Builds and runs every git process.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+use std::process::{Command, Output, Stdio};
+
+use anyhow::{Context, Result, bail};
+use bstr::ByteSlice;
+
+use super::Oid;
+
+/// Settings that would run a program, write beside the parent's index or change what is printed.
+const OVERRIDES: &[&str] = &[
+    "core.hooksPath=/dev/null",
+    "core.fsmonitor=false",
+    "core.splitIndex=false",
+    "core.sparseCheckout=false",
+    "core.ignoreStat=false",
+    "core.safecrlf=false",
+    "core.quotePath=false",
+    "core.logAllRefUpdates=false",
+    "index.sparse=false",
+    "commit.gpgSign=false",
+    "diff.suppressBlankEmpty=false",
+    "submodule.recurse=false",
+    "gc.auto=0",
+];
+
+/// Inherited variables that say where git and its settings are, rather than what to work on.
+const KEPT_VARIABLES: &[&str] = &["GIT_CONFIG_", "GIT_EXEC_PATH", "GIT_LFS_"];
+
+pub(super) struct Git {
+    command: Command,
+    verb: String,
+    input: Vec<u8>,
+}
+
+impl Git {
+    pub fn new(directory: &Path, verb: &str) -> Self {
+        let mut command = Command::new("git");
+        for (name, _) in std::env::vars_os() {
+            let text = name.to_string_lossy();
+            if text.starts_with("GIT_") && !KEPT_VARIABLES.iter().any(|it| text.starts_with(it)) {
+                command.env_remove(&name);
+            }
+        }
+        command.arg("-C").arg(directory).args(OVERRIDES.iter().flat_map(|pair| ["-c", pair]));
+        command.envs([
+            ("LC_ALL", "C"),
+            ("GIT_OPTIONAL_LOCKS", "0"),
+            ("GIT_LITERAL_PATHSPECS", "1"),
+            ("GIT_TERMINAL_PROMPT", "0"),
+            ("GIT_AUTHOR_NAME", "Offshoot"),
+            ("GIT_AUTHOR_EMAIL", "offshoot@localhost"),
+            ("GIT_COMMITTER_NAME", "Offshoot"),
+            ("GIT_COMMITTER_EMAIL", "offshoot@localhost"),
+        ]);
+        command.args(verb.split(' ')).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let verb = verb.split(' ').find(|word| !word.contains('=') && !word.starts_with('-'));
+        Self { command, verb: verb.unwrap_or_default().to_owned(), input: Vec::new() }
+    }
+
+    pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.command.args(args);
+        self
+    }
+
+    pub fn arg(self, arg: impl AsRef<OsStr>) -> Self {
+        self.args([arg])
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.env(name, value);
+        self
+    }
+
+    pub fn input(mut self, bytes: impl Into<Vec<u8>>) -> Self {
+        self.input = bytes.into();
+        self
+    }
+
+    pub fn into_file(mut self, file: File) -> Result<()> {
+        self.command.stdout(file);
+        self.run().map(drop)
+    }
+
+    /// Runs to the end, whatever the exit status.
+    pub fn output(&mut self) -> Result<Output> {
+        let stdin = if self.input.is_empty() { Stdio::null() } else { Stdio::piped() };
+        let mut child = self.command.stdin(stdin).spawn().context("cannot start git")?;
+        std::thread::scope(|scope| {
+            if let Some(mut stdin) = child.stdin.take() {
+                // Git may answer while it reads. If it stops reading, its status says why.
+                let input = &self.input;
+                scope.spawn(move || stdin.write_all(input));
+            }
+            Ok(child.wait_with_output()?)
+        })
+    }
+
+    pub fn run(mut self) -> Result<Vec<u8>> {
+        let output = self.output()?;
+        if !output.status.success() {
+            bail!(
+                "git {} failed ({}): {}",
+                self.verb,
+                output.status,
+                output.stderr.trim().as_bstr()
+            );
+        }
+        Ok(output.stdout)
+    }
+
+    pub fn oid(self) -> Result<Oid> {
+        Oid::parse(&self.run()?)
+    }
+
+    /// The object that a query names, or `None` when there is no such object.
+    pub fn optional_oid(mut self) -> Result<Option<Oid>> {
+        let output = self.output()?;
+        Ok(output.status.success().then(|| Oid::parse(&output.stdout).ok()).flatten())
+    }
+}

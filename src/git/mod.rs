@@ -1,0 +1,139 @@
+//! The one place that talks to git.
+
+mod command;
+mod diff;
+mod index;
+mod merge;
+mod objects;
+mod private;
+mod repository;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use anyhow::{Result, bail};
+use bstr::{BString, ByteSlice};
+use serde::{Deserialize, Serialize};
+
+pub use diff::Difference;
+pub use index::Index;
+pub use merge::Merged;
+pub use private::create_private_repository;
+pub use repository::Repository;
+
+/// An object's name, in hexadecimal.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Oid(String);
+
+impl Oid {
+    fn parse(hex: &[u8]) -> Result<Self> {
+        let hex = hex.trim();
+        if hex.len() < 40 || !hex.iter().all(u8::is_ascii_hexdigit) {
+            bail!("git gave {:?} in place of an object name", hex.as_bstr());
+        }
+        Ok(Self(hex.to_str_lossy().into_owned()))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Oid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    File,
+    Executable,
+    Symlink,
+    Submodule,
+}
+
+impl Kind {
+    fn from_mode(mode: &[u8]) -> Option<Self> {
+        match mode {
+            b"000000" => None,
+            b"100755" => Some(Self::Executable),
+            b"120000" => Some(Self::Symlink),
+            b"160000" => Some(Self::Submodule),
+            _ => Some(Self::File),
+        }
+    }
+
+    fn mode(self) -> &'static str {
+        match self {
+            Self::File => "100644",
+            Self::Executable => "100755",
+            Self::Symlink => "120000",
+            Self::Submodule => "160000",
+        }
+    }
+}
+
+/// What a tree holds at one path.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    pub kind: Kind,
+    pub id: Oid,
+}
+
+impl Entry {
+    fn parse(mode: &[u8], id: &[u8]) -> Result<Option<Self>> {
+        Kind::from_mode(mode).map(|kind| Ok(Self { kind, id: Oid::parse(id)? })).transpose()
+    }
+}
+
+/// A whole tree, by path.
+pub type Listing = BTreeMap<BString, Entry>;
+
+/// Changes to a tree, by path. `None` deletes.
+pub type Edits = BTreeMap<BString, Option<Entry>>;
+
+/// The directories above `path`, outermost first.
+pub fn ancestors(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    memchr::memchr_iter(b'/', path).map(|slash| &path[..slash])
+}
+
+/// The paths of `listing` that lie inside `directory`.
+pub fn paths_under<'a, T>(
+    listing: &'a BTreeMap<BString, T>,
+    directory: &[u8],
+) -> impl Iterator<Item = &'a BString> + use<'a, T> {
+    // '0' is the byte after '/'.
+    let bound = |last: &[u8]| BString::from([directory, last].concat());
+    listing.range(bound(b"/")..bound(b"0")).map(|(path, _)| path)
+}
+
+/// The fields of output that git ended each with a NUL.
+fn fields(output: &[u8]) -> impl Iterator<Item = &[u8]> {
+    output
+        .split_inclusive(|byte| *byte == 0)
+        .map(|field| field.strip_suffix(b"\0").unwrap_or(field))
+}
+
+/// Splits `a b c<tab>path`, the shape of most of git's listings.
+fn columns(record: &[u8]) -> (Vec<&[u8]>, &[u8]) {
+    let (head, path) = record.split_once_str("\t").unwrap_or((record, b""));
+    (head.fields().collect(), path)
+}
+
+fn nul_terminated<P: AsRef<[u8]>>(paths: impl IntoIterator<Item = P>) -> Vec<u8> {
+    paths.into_iter().fold(Vec::new(), |mut input, path| {
+        input.extend(path.as_ref());
+        input.push(0);
+        input
+    })
+}
+
+/// A path in the C-style quotes that git's line-based inputs take.
+fn quoted(path: &[u8]) -> String {
+    let escape = |&byte: &u8| match byte {
+        b' '..=b'~' if !b"\"\\".contains(&byte) => char::from(byte).to_string(),
+        _ => format!("\\{byte:03o}"),
+    };
+    format!("\"{}\"", path.iter().map(escape).collect::<String>())
+}

@@ -1,0 +1,30 @@
+//! Offshoot runs child agents in sandboxed worktrees and reports what it observed of them.
+//!
+//! `docs/architecture.md` follows one child through these modules.
+
+pub mod cli;
+
+mod agents;
+mod backend;
+mod context;
+mod evidence;
+mod git;
+mod host;
+mod mcp;
+mod merge;
+mod os;
+mod refusal;
+mod request;
+mod sandbox;
+mod settings;
+mod store;
+mod supervisor;
+mod text;
+mod workspace;
+
+/// Property tests draw the same cases on every run.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

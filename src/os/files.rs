@@ -1,0 +1,137 @@
+//! File operations that hold up under a crash, or inside a directory that a child controls.
+
+use std::ffi::OsStr;
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::io::{self, ErrorKind, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use rustix::fs::{Mode, OFlags};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub fn path_of(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
+pub fn user_home() -> PathBuf {
+    std::env::home_dir().unwrap_or_else(|| "/nonexistent".into())
+}
+
+pub fn expand_home(path: &Path) -> PathBuf {
+    path.strip_prefix("~").map_or_else(|_| path.to_owned(), |rest| user_home().join(rest))
+}
+
+/// Turns "no such file" into `None`.
+pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(e) if matches!(e.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// The paths in a directory; none if it cannot be read.
+pub fn children(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+pub fn create_private_dir(path: &Path) -> Result<()> {
+    let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
+    created.with_context(|| format!("cannot create {}", path.display()))
+}
+
+/// Replaces `path` in one step with a file that only its owner can read.
+pub fn replace(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
+    let directory = path.parent().context("a file needs a directory")?;
+    create_private_dir(directory)?;
+    let write = || -> io::Result<()> {
+        let mut file = tempfile::NamedTempFile::new_in(directory)?;
+        file.write_all(bytes.as_ref())?;
+        file.persist(path)?;
+        Ok(())
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub fn save(path: &Path, value: &impl Serialize) -> Result<()> {
+    replace(path, serde_json::to_vec(value)?)
+}
+
+pub fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let read = || -> Result<_> {
+        Ok(if_present(fs::read(path))?.map(|json| serde_json::from_slice(&json)).transpose()?)
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Opens a file that exists only to be locked.
+pub fn lock_file(path: &Path) -> Result<File> {
+    let opened = OpenOptions::new().append(true).create(true).mode(0o600).open(path);
+    opened.with_context(|| format!("cannot open {}", path.display()))
+}
+
+/// Waits for an exclusive lock, which lasts until the file is dropped.
+pub fn lock(path: &Path) -> Result<File> {
+    create_private_dir(path.parent().context("a lock needs a directory")?)?;
+    let file = lock_file(path)?;
+    file.lock()?;
+    Ok(file)
+}
+
+/// Takes an exclusive lock if it is free.
+pub fn try_lock(path: &Path) -> Result<Option<File>> {
+    let file = lock_file(path)?;
+    match file.try_lock() {
+        Ok(()) => Ok(Some(file)),
+        Err(fs::TryLockError::WouldBlock) => Ok(None),
+        Err(fs::TryLockError::Error(error)) => Err(error.into()),
+    }
+}
+
+/// The directory that holds `relative`, reached from `root` without following a link.
+fn parent_beneath<'a>(root: &Path, relative: &'a Path) -> io::Result<(OwnedFd, &'a OsStr)> {
+    let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let mut directory = rustix::fs::open(root, flags, Mode::empty())?;
+    for name in relative.parent().into_iter().flatten() {
+        directory = rustix::fs::openat(&directory, name, flags, Mode::empty())?;
+    }
+    Ok((directory, relative.file_name().ok_or(ErrorKind::InvalidInput)?))
+}
+
+/// Opens a regular file under `root` without following any link.
+pub fn open_beneath(root: &Path, relative: &Path) -> io::Result<File> {
+    let (directory, name) = parent_beneath(root, relative)?;
+    let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::openat(directory, name, flags, Mode::empty())?);
+    if file.metadata()?.is_file() { Ok(file) } else { Err(ErrorKind::InvalidInput.into()) }
+}
+
+pub fn read_link_beneath(root: &Path, relative: &Path) -> io::Result<Vec<u8>> {
+    let (directory, name) = parent_beneath(root, relative)?;
+    Ok(rustix::fs::readlinkat(directory, name, Vec::new())?.into_bytes())
+}
+
+/// Gives the owner back its access to everything under `path`. Follows no link.
+pub fn restore_access(path: &Path) {
+    let Ok(metadata) = path.symlink_metadata() else { return };
+    let needed = if metadata.is_dir() { 0o700 } else { 0o400 };
+    let mode = metadata.permissions().mode();
+    if !metadata.is_symlink() && mode & needed != needed {
+        let _ = fs::set_permissions(path, Permissions::from_mode(mode | needed));
+    }
+    if metadata.is_dir() {
+        children(path).for_each(|child| restore_access(&child));
+    }
+}
+
+/// Removes a directory, even one that holds read-only directories. Follows no link.
+pub fn remove_tree(path: &Path) -> io::Result<()> {
+    let removed = if_present(fs::remove_dir_all(path)).or_else(|_| {
+        restore_access(path);
+        if_present(fs::remove_dir_all(path))
+    });
+    removed.map(drop)
+}

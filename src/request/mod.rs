@@ -1,0 +1,13 @@
+//! What callers send and get back, and the checked plan that a spawn becomes.
+
+pub mod arguments;
+mod globs;
+mod plan;
+pub mod replies;
+pub mod schema;
+mod spawn;
+pub mod validate;
+
+pub use globs::Globs;
+pub use plan::{Budget, Given, Plan};
+pub use spawn::{Fork, Inputs, MoreInputs, SpawnArgs};

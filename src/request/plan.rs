@@ -1,0 +1,96 @@
+//! Everything that a supervisor needs to run one child. It holds no credential.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::spawn::Limits;
+use super::{Fork, Globs};
+use crate::backend::BackendKind;
+use crate::git::{Oid, Repository};
+use crate::refusal::{Code, Refusal};
+use crate::sandbox::Confinement;
+use crate::store::AgentId;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    pub repository: Repository,
+    pub fork: Fork,
+    pub backend: BackendKind,
+    pub model: Option<String>,
+    pub files: Globs,
+    /// `None` follows `files`.
+    pub write: Option<Globs>,
+    pub checks: Vec<String>,
+    pub output_schema: Option<Value>,
+    pub budget: Budget,
+    pub confinement: Confinement,
+    pub from: Option<AgentId>,
+    pub max_running: usize,
+    /// How long it may go on with no server that cares for it.
+    pub abandon_after: Duration,
+}
+
+impl Plan {
+    pub fn writable(&self) -> &Globs {
+        self.write.as_ref().unwrap_or(&self.files)
+    }
+}
+
+/// The named inputs that come with a task or a message, checked.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Given {
+    /// Patterns that a message adds to the whitelist.
+    pub files: Vec<String>,
+    pub notes: BTreeMap<String, String>,
+    /// The revision as the caller named it, and its merge base.
+    pub diff: Option<(String, Oid)>,
+    pub commands: Vec<String>,
+    pub agents: Vec<AgentId>,
+}
+
+/// Limits on one run. A resumed child gets them anew; repairs share them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Budget {
+    pub time: Duration,
+    pub check_time: Duration,
+    pub turns: Option<u32>,
+    pub tokens: Option<u64>,
+    pub usd: Option<f64>,
+    pub repairs: u32,
+}
+
+impl Budget {
+    /// Refuses a limit that `backend` cannot measure.
+    pub fn new(limits: &Limits, backend: BackendKind) -> Result<Self> {
+        for (name, asked, measurable) in [
+            ("turns", limits.turns.is_some(), backend.is_agent()),
+            ("tokens", limits.tokens.is_some(), backend.is_agent()),
+            ("usd", limits.usd.is_some(), backend == BackendKind::Claude),
+        ] {
+            if asked && !measurable {
+                let field = format!("limits.{name}");
+                let problem = format!("the {backend} backend cannot measure `{field}`");
+                let other = if backend.is_agent() { "tokens" } else { "seconds" };
+                let remedy = format!("Use `limits.{other}`");
+                bail!(Refusal::new(Code::Unsupported, problem, remedy).unset(&field));
+            }
+        }
+        if limits.usd == Some(0.0) {
+            bail!(Refusal::invalid("`limits.usd` is 0", "Allow some spend").set("limits.usd", 1));
+        }
+        let seconds =
+            |asked: Option<u32>, usual| Duration::from_secs(asked.unwrap_or(usual).into());
+        Ok(Self {
+            time: seconds(limits.seconds, 1800),
+            check_time: seconds(limits.check_seconds, 600),
+            turns: limits.turns,
+            tokens: limits.tokens,
+            usd: limits.usd,
+            repairs: limits.repairs.unwrap_or(0),
+        })
+    }
+}

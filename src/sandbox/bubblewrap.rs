@@ -1,0 +1,163 @@
+//! Confinement by namespaces, through the `bwrap` program.
+
+use std::ffi::OsString;
+use std::io::{IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::net::{IpAddr, Ipv4Addr, TcpListener};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command};
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Context, Result};
+use command_fds::{CommandFdExt, FdMapping};
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags,
+};
+
+use super::policy::Policy;
+use super::proxy::{self, Gate};
+use super::{HostRule, Launch, Mechanism};
+use crate::os::process;
+
+const NAMESPACES: &str = "--unshare-all --cap-drop ALL --die-with-parent --new-session";
+const DOORWAY_FD: i32 = 3;
+const PROGRAM_FD: i32 = 4;
+
+/// Runs bubblewrap once for real, since a container or AppArmor may forbid what it needs.
+pub fn probe() -> Result<Mechanism, String> {
+    static WORKING: OnceLock<Mechanism> = OnceLock::new();
+    if let Some(mechanism) = WORKING.get() {
+        return Ok(mechanism.clone());
+    }
+    let program = which::which("bwrap").map_err(|_| "bubblewrap is not installed")?;
+    let attempt = |extra: &str| {
+        let arguments = format!("{NAMESPACES} --ro-bind / / --proc /proc --dev /dev {extra}true");
+        match Command::new(&program).args(arguments.split(' ')).output() {
+            Ok(output) if output.status.success() => Ok(()),
+            Ok(output) => Err(String::from_utf8_lossy(&output.stderr).trim().to_owned()),
+            Err(error) => Err(error.to_string()),
+        }
+    };
+    let overlays = attempt("--overlay-src /usr/share --tmp-overlay /usr/share ").is_ok();
+    if !overlays {
+        attempt("").map_err(|cause| format!("bubblewrap does not work here ({cause})"))?;
+    }
+    Ok(WORKING.get_or_init(|| Mechanism::Bubblewrap { program, overlays }).clone())
+}
+
+/// Every mount, ordered so that the more specific path comes later.
+fn mounts(policy: &Policy) -> Vec<OsString> {
+    let workspace = policy.workspace();
+    let mut mounts: Vec<(&Path, Vec<OsString>)> = Vec::new();
+    let bind = |option: &str, from: &Path| vec![option.into(), from.into()];
+    for path in policy.holes() {
+        let mask = if path.is_dir() {
+            vec!["--tmpfs".into()]
+        } else {
+            bind("--ro-bind", "/dev/null".as_ref())
+        };
+        mounts.push((path, mask));
+    }
+    mounts.extend(policy.readable.iter().map(|path| (&**path, bind("--ro-bind-try", path))));
+    for path in &policy.caches {
+        let overlay = || [bind("--overlay-src", path), vec!["--tmp-overlay".into()]].concat();
+        let overlays = policy.mechanism.has_overlays();
+        mounts.push((path, if overlays { overlay() } else { bind("--ro-bind-try", path) }));
+    }
+    let home = workspace.home();
+    mounts.extend([
+        (Path::new("/proc"), vec!["--proc".into()]),
+        (Path::new("/dev"), vec!["--dev".into()]),
+        (Path::new("/tmp"), bind("--bind", &workspace.tmp())),
+        (&*home, bind("--bind", &home)),
+        (&*policy.tree_as_seen, bind("--bind", &workspace.tree())),
+    ]);
+    mounts.sort_by_key(|(at, _)| *at);
+    mounts.into_iter().flat_map(|(at, how)| how.into_iter().chain([at.into()])).collect()
+}
+
+pub(super) fn start(
+    bwrap: &Path,
+    policy: &Policy,
+    launch: &Launch,
+    gate: &Arc<Gate>,
+) -> Result<Child> {
+    let mut forwarded: Vec<&HostRule> = policy.hosts.iter().filter(|it| it.is_loopback()).collect();
+    forwarded.sort_by_key(|rule| rule.address().1);
+    forwarded.dedup_by_key(|rule| rule.address().1);
+    let (doorway, inside) = UnixStream::pair()?;
+    let child = {
+        let mut command = Command::new(bwrap);
+        command
+            .args(NAMESPACES.split(' '))
+            .args(mounts(policy))
+            .arg("--chdir")
+            .arg(&policy.tree_as_seen);
+        command.args([&format!("/proc/self/fd/{PROGRAM_FD}"), "enter"]);
+        command.args(forwarded.iter().map(|rule| format!("--forward={rule}")));
+        command.arg("--").arg(&launch.program).args(&launch.arguments);
+        command.env_clear().envs(&launch.environment).process_group(0).fd_mappings(vec![
+            FdMapping { parent_fd: inside.into(), child_fd: DOORWAY_FD },
+            FdMapping {
+                parent_fd: std::fs::File::open("/proc/self/exe")?.into(),
+                child_fd: PROGRAM_FD,
+            },
+        ])?;
+        command.spawn()?
+    };
+    // Nothing arrives if bubblewrap fails, and then its own exit says why.
+    for target in forwarded {
+        receive(&doorway)?
+            .into_iter()
+            .for_each(|listener| proxy::forward(listener, target.clone()));
+    }
+    receive(&doorway)?.into_iter().for_each(|listener| gate.serve(listener));
+    Ok(child)
+}
+
+/// The first thing to run inside: opens ports in the empty network namespace, hands them to the
+/// warden and becomes the real program.
+pub fn enter(forwarded: &[HostRule], command: &[OsString]) -> Result<()> {
+    let doorway = UnixStream::from(process::inherited(DOORWAY_FD)?);
+    drop(process::inherited(PROGRAM_FD)?);
+    for (host, port) in forwarded.iter().map(HostRule::address) {
+        let ip = host.parse().unwrap_or(IpAddr::from(Ipv4Addr::LOCALHOST));
+        let listener = TcpListener::bind((ip, port));
+        send(&doorway, &listener.with_context(|| format!("cannot forward port {port}"))?)?;
+    }
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    send(&doorway, &listener)?;
+    let (program, arguments) = command.split_first().context("no program to run")?;
+    let variables = proxy::variables(listener.local_addr()?.port());
+    let error = Command::new(program).args(arguments).envs(variables).exec();
+    Err(error).with_context(|| format!("cannot run {}", program.display()))
+}
+
+fn send(doorway: &UnixStream, listener: &TcpListener) -> Result<()> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let (mut control, descriptors) = (SendAncillaryBuffer::new(&mut space), [listener.as_fd()]);
+    control.push(SendAncillaryMessage::ScmRights(&descriptors));
+    rustix::net::sendmsg(doorway, &[IoSlice::new(b".")], &mut control, SendFlags::empty())?;
+    Ok(())
+}
+
+fn receive(doorway: &UnixStream) -> Result<Option<TcpListener>> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    rustix::net::recvmsg(
+        doorway,
+        &mut [IoSliceMut::new(&mut [0])],
+        &mut control,
+        RecvFlags::empty(),
+    )?;
+    Ok(control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut descriptors) => {
+            descriptors.next().map(TcpListener::from)
+        }
+        _ => None,
+    }))
+}

@@ -1,0 +1,136 @@
+//! The one sandbox around a child and every command that Offshoot runs for a caller.
+
+pub mod bubblewrap;
+#[cfg(target_os = "linux")]
+mod landlock;
+mod mechanism;
+mod network;
+mod policy;
+mod process;
+mod proxy;
+mod seatbelt;
+mod toolchains;
+pub mod warden;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+pub use mechanism::Mechanism;
+pub use network::{HostRule, expand_host_groups};
+pub use process::{Exit, Process, Signal};
+
+use self::policy::Policy;
+use crate::git::Repository;
+use crate::host;
+use crate::os::{self, files};
+use crate::store::Home;
+use crate::workspace::{self, Workspace};
+
+/// Variables that shape output or name a version, and can hold no secret.
+const HARMLESS_VARIABLES: &str = "LANG LANGUAGE LC_ALL LC_CTYPE TZ USER LOGNAME SHELL \
+    RUSTUP_TOOLCHAIN PYENV_VERSION RBENV_VERSION GOTOOLCHAIN LD_LIBRARY_PATH PKG_CONFIG_PATH";
+
+/// What the settings and the request decided about a child's sandbox.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Confinement {
+    pub mechanism: Mechanism,
+    pub readable: Vec<PathBuf>,
+    pub hosts: Vec<HostRule>,
+    /// Variables passed on by name; their values come from the server.
+    pub variables: Vec<String>,
+}
+
+impl Confinement {
+    /// The values of those variables passed on whose names suggest a credential.
+    pub fn secrets(&self) -> impl Iterator<Item = String> {
+        let secret = |name: &&String| {
+            ["KEY", "TOKEN", "SECRET", "PASS", "CREDENTIAL", "AUTH", "URL", "DSN"]
+                .iter()
+                .any(|word| name.to_uppercase().contains(word))
+        };
+        self.variables.iter().filter(secret).filter_map(|name| os::variable(name))
+    }
+}
+
+/// A program to run inside.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Launch {
+    pub program: PathBuf,
+    pub arguments: Vec<String>,
+    pub environment: BTreeMap<String, String>,
+}
+
+impl Launch {
+    pub fn new(program: &Path, arguments: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let arguments = arguments.into_iter().map(Into::into).collect();
+        Self { program: program.to_owned(), arguments, environment: BTreeMap::new() }
+    }
+
+    pub fn set(&mut self, name: &str, value: impl AsRef<std::ffi::OsStr>) {
+        self.environment.insert(name.into(), value.as_ref().to_string_lossy().into_owned());
+    }
+}
+
+#[derive(Clone)]
+pub struct Sandbox {
+    policy: Policy,
+    /// The environment that every program starts with.
+    base: Launch,
+}
+
+impl Sandbox {
+    pub fn new(
+        confinement: &Confinement,
+        repository: &Repository,
+        workspace: &Workspace,
+        home: &Home,
+    ) -> Result<Self> {
+        let mut private = repository.worktrees()?;
+        private.extend([&repository.root, &repository.common_dir, &home.state].map(PathBuf::clone));
+        private.extend(host::directories());
+        private.push(home.settings.clone());
+        let mut policy = Policy::new(confinement, repository, workspace, private);
+
+        let mut base = Launch::default();
+        let passed =
+            HARMLESS_VARIABLES.split(' ').chain(confinement.variables.iter().map(|it| &**it));
+        base.environment.extend(passed.filter_map(|name| Some((name.into(), os::variable(name)?))));
+        toolchains::share(&mut policy, &mut base, &repository.root, &workspace.home())?;
+        base.set("HOME", workspace.home());
+        base.set("TMPDIR", confinement.mechanism.tmp_as_seen(workspace));
+        base.set("PWD", &policy.tree_as_seen);
+        base.set("TERM", "dumb");
+        base.set(workspace::MARKER, workspace.name());
+        // With its own `.git` damaged, git must not go looking for another above the tree.
+        base.set("GIT_CEILING_DIRECTORIES", policy.tree_as_seen.parent().unwrap_or(Path::new("/")));
+        Ok(Self { policy, base })
+    }
+
+    /// Where the worktree is, for the programs inside.
+    pub fn directory(&self) -> &Path {
+        &self.policy.tree_as_seen
+    }
+
+    pub fn allow_reading(&mut self, path: &Path) {
+        self.policy.grant(files::expand_home(path));
+    }
+
+    /// Lets an installed program run, with what it needs from beside it.
+    pub fn allow_program(&mut self, program: &Path) {
+        toolchains::installation(program).into_iter().for_each(|path| self.policy.grant(path));
+    }
+
+    pub fn allow_host(&mut self, rule: HostRule) {
+        self.policy.hosts.push(rule);
+    }
+
+    pub fn start(&self, mut launch: Launch) -> Result<Process> {
+        for (name, value) in &self.base.environment {
+            launch.environment.entry(name.clone()).or_insert_with(|| value.clone());
+        }
+        Process::start(&warden::Order { policy: self.policy.clone(), launch })
+    }
+}

@@ -1,0 +1,109 @@
+//! Which hosts a sandbox may reach.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+/// The name that stands for [`REGISTRIES`] in a list of hosts.
+const REGISTRIES_NAME: &str = "registries";
+
+/// Where the usual package managers download from by default.
+const REGISTRIES: &str = "crates.io *.crates.io static.rust-lang.org *.npmjs.org *.yarnpkg.com \
+    pypi.org files.pythonhosted.org proxy.golang.org sum.golang.org repo.maven.apache.org \
+    repo1.maven.org *.gradle.org rubygems.org *.rubygems.org api.nuget.org";
+
+pub fn expand_host_groups(names: &[String]) -> impl Iterator<Item = &str> {
+    names.iter().flat_map(|name| if name == REGISTRIES_NAME { REGISTRIES } else { name }.split(' '))
+}
+
+/// `host`, `*.domain` or `*`, with a port. Without one it means the web's: 80 and 443.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostRule {
+    host: String,
+    port: Option<u16>,
+}
+
+impl HostRule {
+    pub fn exact(host: &str, port: u16) -> Self {
+        let host = host.trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase();
+        Self { host, port: Some(port) }
+    }
+
+    pub fn for_url(url: &str) -> Option<Self> {
+        let url: http::Uri = url.trim().parse().ok()?;
+        let usual = if matches!(url.scheme_str()?, "http" | "ws") { 80 } else { 443 };
+        Some(Self::exact(url.host()?, url.port_u16().unwrap_or(usual)))
+    }
+
+    pub fn address(&self) -> (&str, u16) {
+        (&self.host, self.port.unwrap_or(443))
+    }
+
+    /// Whether everything that `other` allows is allowed by this rule.
+    pub fn covers(&self, other: &Self) -> bool {
+        let host = match self.host.strip_prefix('*') {
+            Some(suffix) => other.host.ends_with(suffix) && !other.is_loopback(),
+            None => self.host == other.host || self.is_loopback() && other.is_loopback(),
+        };
+        host && (self.port == other.port
+            || self.port.is_none() && matches!(other.port, Some(80 | 443)))
+    }
+
+    pub fn is_wildcard(&self) -> bool {
+        self.host.starts_with('*')
+    }
+
+    pub fn is_loopback(&self) -> bool {
+        self.host == "localhost" || self.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    }
+}
+
+impl FromStr for HostRule {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let authority = text.trim().parse::<http::uri::Authority>().ok().filter(|it| {
+            let name = it.host().strip_prefix("*.").unwrap_or(it.host());
+            let whole = it.port_u16().is_some() || it.host() == it.as_str();
+            whole && !text.contains('@') && (name == "*" || !name.contains('*'))
+        });
+        let rule = authority.map(|it| Self { port: it.port_u16(), ..Self::exact(it.host(), 0) });
+        rule.or_else(|| Self::for_url(text).filter(|_| text.contains("://")))
+            .ok_or_else(|| format!("{text:?} is not a host, `host:port` or `*.domain`"))
+    }
+}
+
+impl fmt::Display for HostRule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.host.contains(':') {
+            write!(f, "[{}]", self.host)
+        } else {
+            f.write_str(&self.host)
+        }?;
+        self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rule_covers_only_its_own_hosts_and_ports() {
+        for (rule, host, port, expected) in [
+            ("example.test", "EXAMPLE.test.", 443, true),
+            ("example.test", "example.test", 22, false),
+            ("example.test", "badexample.test", 443, false),
+            ("*.example.test", "a.b.example.test", 80, true),
+            ("*.example.test", "badexample.test", 80, false),
+            ("https://example.test:8443/v1", "example.test", 8443, true),
+            ("localhost:5432", "127.0.0.1", 5432, true),
+            ("*", "localhost", 80, false),
+        ] {
+            let covers = rule.parse::<HostRule>().unwrap().covers(&HostRule::exact(host, port));
+            assert_eq!(covers, expected, "{rule} {host}:{port}");
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! Where settings and state live.
+
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use etcetera::BaseStrategy;
+use sha2::{Digest, Sha256};
+
+use super::{AgentId, Log};
+use crate::os::{self, files};
+use crate::request::Plan;
+
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub struct Home {
+    pub settings: PathBuf,
+    pub state: PathBuf,
+}
+
+impl Home {
+    pub fn locate() -> Result<Self> {
+        if let Some(home) = os::variable("OFFSHOOT_HOME") {
+            let state = std::path::absolute(files::expand_home(home.as_ref()))?;
+            return Ok(Self { settings: state.join("config.toml"), state });
+        }
+        let usual = etcetera::choose_base_strategy().context("set HOME or OFFSHOOT_HOME")?;
+        Ok(Self {
+            settings: usual.config_dir().join("offshoot/config.toml"),
+            state: usual.state_dir().unwrap_or_else(|| usual.data_dir()).join("offshoot"),
+        })
+    }
+
+    /// Makes the state directory, for its owner alone, and resolves links in its path.
+    pub fn create(mut self) -> Result<Self> {
+        files::create_private_dir(&self.scratch())?;
+        self.state = self.state.canonicalize()?;
+        std::fs::set_permissions(&self.state, Permissions::from_mode(0o700))?;
+        Ok(self)
+    }
+
+    pub fn database(&self) -> PathBuf {
+        self.state.join("offshoot.db")
+    }
+
+    pub fn token(&self) -> PathBuf {
+        self.state.join("token")
+    }
+
+    /// Short-lived files. It is on the same filesystem as the workspaces.
+    pub fn scratch(&self) -> PathBuf {
+        self.state.join("scratch")
+    }
+
+    pub fn workspaces(&self) -> PathBuf {
+        self.state.join("work")
+    }
+
+    /// Each server holds a lock here while it lives.
+    pub fn servers(&self) -> PathBuf {
+        self.state.join("servers")
+    }
+
+    pub fn journals(&self) -> PathBuf {
+        self.state.join("merges")
+    }
+
+    /// Where the outcome of running checks on a tree is remembered.
+    pub fn remembered_checks(&self, key: impl AsRef<[u8]>) -> PathBuf {
+        self.state.join("checks").join(digest(key))
+    }
+
+    pub fn lock(&self, subject: impl AsRef<[u8]>) -> PathBuf {
+        self.state.join("locks").join(digest(subject))
+    }
+
+    pub fn agent(&self, id: &AgentId) -> AgentFiles {
+        AgentFiles(self.state.join("agents").join(id.as_str()))
+    }
+}
+
+fn digest(subject: impl AsRef<[u8]>) -> String {
+    hex::encode(&Sha256::digest(subject)[..16])
+}
+
+/// The directory of one child's lasting files.
+#[derive(Clone)]
+pub struct AgentFiles(pub PathBuf);
+
+impl AgentFiles {
+    pub fn plan(&self) -> Result<Plan> {
+        files::load(&self.0.join("plan.json"))?.context("the child's plan is missing")
+    }
+
+    pub fn save_plan(&self, plan: &Plan) -> Result<()> {
+        files::save(&self.0.join("plan.json"), plan)
+    }
+
+    /// `$OFFSHOOT_INPUTS`.
+    pub fn inputs(&self) -> PathBuf {
+        self.0.join("inputs")
+    }
+
+    pub fn manifest(&self) -> PathBuf {
+        self.0.join("manifest.json")
+    }
+
+    /// The first prompt, for a follow-up to a child whose CLI saved no conversation.
+    pub fn opening(&self) -> PathBuf {
+        self.0.join("opening.txt")
+    }
+
+    /// The conversation, in its backend's own format.
+    pub fn session(&self) -> PathBuf {
+        self.0.join("session.jsonl")
+    }
+
+    pub fn outcome(&self) -> PathBuf {
+        self.0.join("outcome.json")
+    }
+
+    /// The child's last message.
+    pub fn summary(&self) -> PathBuf {
+        self.0.join("summary.txt")
+    }
+
+    /// Present only when valid under `output_schema`.
+    pub fn result(&self) -> PathBuf {
+        self.0.join("result.json")
+    }
+
+    pub fn transcript(&self) -> Log {
+        Log(self.0.join("transcript"))
+    }
+
+    pub fn commands(&self) -> Log {
+        Log(self.0.join("commands"))
+    }
+
+    pub fn check_output(&self, position: usize) -> Log {
+        Log(self.0.join(format!("check-{position}")))
+    }
+
+    /// Text made once for paging. `key` names everything that it depends on.
+    pub fn view(&self, key: &str) -> PathBuf {
+        self.0.join(format!("view-{}", digest(key)))
+    }
+
+    pub fn supervisor_log(&self) -> PathBuf {
+        self.0.join("supervisor.log")
+    }
+
+    /// Rung when the record has news for the supervisor.
+    pub fn bell(&self) -> PathBuf {
+        self.0.join("bell")
+    }
+
+    /// Held by whoever has the child's [`Tenure`](super::Tenure).
+    pub fn beacon(&self) -> PathBuf {
+        self.0.join("beacon")
+    }
+
+    pub(super) fn lock(&self) -> PathBuf {
+        self.0.join("lock")
+    }
+}

@@ -1,0 +1,82 @@
+//! One child's life, from queued to ended, in a detached process of its own.
+
+mod ending;
+mod queue;
+mod run;
+mod session;
+mod turn;
+mod vigil;
+mod waiting;
+
+use std::fs::File;
+use std::process::Stdio;
+
+use anyhow::Result;
+
+pub use ending::{finish, secure};
+pub use vigil::Patron;
+pub use waiting::{current, watch};
+
+use self::run::Run;
+use self::vigil::Vigil;
+use crate::evidence::Interrupted;
+use crate::os::process;
+use crate::refusal::{Code, Refusal};
+use crate::request::replies::Reason;
+use crate::store::{AgentId, Failure, Home, Store, Tenure};
+use crate::workspace::Workspace;
+
+/// Starts the supervisor of a queued child. If that fails, the child is ended with the cause.
+pub fn launch(store: &Store, id: &AgentId, tenure: Tenure) -> Result<()> {
+    let start = || {
+        let log = File::options()
+            .append(true)
+            .create(true)
+            .open(store.home.agent(id).supervisor_log())?;
+        let mut command = process::own_command("supervise")?;
+        command.arg(id.as_str()).arg(&store.home.state).arg(&store.home.settings);
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
+        tenure.hand_to(&mut command)?;
+        anyhow::Ok(process::detach(command)?)
+    };
+    start().or_else(|error| {
+        let failure =
+            Failure::new(Reason::SetupFailed, format!("cannot start a supervisor: {error:#}"));
+        finish(store, id, Some(failure)).map(drop)
+    })
+}
+
+/// The supervisor process. If this fails too, whoever next asks after the child finishes the job.
+pub fn main(home: Home, id: &AgentId) -> Result<()> {
+    let mut tenure = Tenure::inherit()?;
+    let store = Store::open(home)?;
+    let plan = store.home.agent(id).plan()?;
+    let vigil = Vigil::begin(&store, id, plan.abandon_after)?;
+    let mut run = Run::new(&store, id, plan, &vigil);
+    let mut outcome = queue::await_place(&store, id, run.plan.max_running, &vigil, &mut tenure);
+    loop {
+        let failure = match outcome.and_then(|()| run.carry_out()) {
+            Ok(()) => None,
+            Err(error) => Some(explain(error, &vigil)),
+        };
+        // A message that arrived at the last moment keeps the child going.
+        if finish(&store, id, failure)? {
+            break;
+        }
+        outcome = Ok(());
+    }
+    let leftover = run.workspace().filter(|_| store.get(id).is_ok_and(|it| it.workspace.is_none()));
+    drop(tenure);
+    leftover.map(Workspace::remove);
+    Ok(())
+}
+
+fn explain(error: anyhow::Error, vigil: &Vigil) -> Failure {
+    if let Some(failure) = error.downcast_ref::<Failure>() {
+        return failure.clone();
+    }
+    let stop = error.is::<Interrupted>().then(|| vigil.reason_to_stop()).flatten();
+    let logged_out = error.downcast_ref::<Refusal>().is_some_and(|it| it.code == Code::LoggedOut);
+    let reason = if logged_out { Reason::Auth } else { Reason::SetupFailed };
+    stop.unwrap_or_else(|| Failure::new(reason, format!("{error:#}")))
+}

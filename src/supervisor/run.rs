@@ -1,0 +1,248 @@
+//! One run of a child: turns, each followed by capture, until its result stands or fails.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+
+use super::secure;
+use super::turn::Turn;
+use super::vigil::Vigil;
+use crate::context::manifest::{self, Item};
+use crate::context::{Supplier, prompt};
+use crate::evidence::{self, Attention, Runner};
+use crate::os::files;
+use crate::request::Plan;
+use crate::request::replies::{Check, Reason, Status, Usage};
+use crate::sandbox::Sandbox;
+use crate::store::{AgentFiles, AgentId, Failure, Message, MessageKind, Store};
+use crate::text;
+use crate::workspace::Workspace;
+
+pub struct Run<'a> {
+    pub(super) store: &'a Store,
+    pub(super) id: &'a AgentId,
+    pub(super) agent: AgentFiles,
+    pub(super) vigil: &'a Vigil<'a>,
+    pub(super) plan: Plan,
+    /// Kept from turn to turn, so that a repair builds warm.
+    pub(super) site: Option<(Workspace, Sandbox)>,
+    pub(super) script: PathBuf,
+    pub(super) time_left: Duration,
+    pub(super) spent: Usage,
+    repairs_left: u32,
+}
+
+impl<'a> Run<'a> {
+    pub fn new(store: &'a Store, id: &'a AgentId, plan: Plan, vigil: &'a Vigil) -> Self {
+        Self {
+            store,
+            id,
+            agent: store.home.agent(id),
+            vigil,
+            site: None,
+            script: PathBuf::new(),
+            time_left: plan.budget.time,
+            spent: Usage::default(),
+            repairs_left: plan.budget.repairs,
+            plan,
+        }
+    }
+
+    pub fn workspace(&self) -> Option<&Workspace> {
+        self.site.as_ref().map(|(workspace, _)| workspace)
+    }
+
+    /// Answers the inbox and checks the result. An error that is a [`Failure`] is the child's own.
+    pub fn carry_out(&mut self) -> Result<()> {
+        let mut feedback = String::new();
+        // A script cannot read a complaint, and running it again would repeat its edits.
+        let mut may_restate = self.plan.backend.is_agent();
+        loop {
+            let answer = self.take_turn(std::mem::take(&mut feedback))?;
+            if !self.store.get(self.id)?.inbox.is_empty() {
+                continue;
+            }
+            match self
+                .plan
+                .output_schema
+                .as_ref()
+                .map(|schema| evidence::result::extract(schema, &answer))
+            {
+                None => {}
+                Some(Ok(result)) => files::save(&self.agent.result(), &result)?,
+                Some(Err(problem)) if std::mem::take(&mut may_restate) => {
+                    feedback = prompt::invalid_result(&self.plan, &problem);
+                    continue;
+                }
+                Some(Err(problem)) => {
+                    bail!(Failure::new(
+                        Reason::InvalidResult,
+                        format!("its result fails `output_schema`: {problem}")
+                    ))
+                }
+            }
+            let checks = self.check()?;
+            if self.repairs_left == 0
+                || !checks.iter().any(Check::failed)
+                || self.exhaustion().is_some()
+            {
+                return Ok(());
+            }
+            self.repairs_left -= 1;
+            feedback = prompt::failed_checks(checks.iter().filter(|it| it.failed()))?
+                + &prompt::result_format(&self.plan);
+            files::replace(&self.agent.inputs().join("feedback"), &feedback)?;
+            manifest::add(
+                &self.agent,
+                [Item::new("feedback", "feedback", feedback.as_bytes(), None)],
+            )?;
+        }
+    }
+
+    /// The limit that leaves no room for another turn.
+    fn exhaustion(&self) -> Option<Failure> {
+        let (budget, spent) = (&self.plan.budget, &self.spent);
+        let limits = [
+            ("turns", budget.turns.is_some_and(|limit| spent.turns >= limit)),
+            ("tokens", budget.tokens.is_some_and(|limit| spent.tokens() >= limit)),
+            ("usd", budget.usd.zip(spent.usd).is_some_and(|(limit, usd)| usd >= limit)),
+        ];
+        let (name, _) = limits.into_iter().find(|(_, reached)| *reached)?;
+        Some(Failure::new(Reason::Budget, format!("`limits.{name}` was reached")))
+    }
+
+    fn take_turn(&mut self, mut prompt: String) -> Result<String> {
+        if let Some(failure) = self.vigil.reason_to_stop().or_else(|| self.exhaustion()) {
+            bail!(failure);
+        }
+        let record = self.store.update(self.id, |record| {
+            record.status = Status::Running;
+            record.clone()
+        })?;
+        // A script is one message; an agent reads all that have come.
+        let is_agent = self.plan.backend.is_agent();
+        let count = if is_agent {
+            record.inbox.len()
+        } else {
+            record.inbox.len().min(prompt.is_empty().into())
+        };
+        for message in &record.inbox[..count] {
+            self.widen(message)?;
+            prompt += &self.deliver(message)?;
+        }
+        if self.site.is_none() {
+            self.set_up()?;
+        }
+        if is_agent && record.session.is_none() {
+            prompt = self.opening()? + &prompt;
+            files::replace(&self.agent.opening(), &prompt)?;
+        }
+        let mut delivered = count;
+        loop {
+            let turn =
+                Turn::start(self, &prompt, std::mem::take(&mut delivered)).and_then(Turn::complete);
+            secure(self.store, self.id)?;
+            let turn = turn?;
+            self.keep_account(&turn.account)?;
+            match turn.failure {
+                None => return Ok(turn.account),
+                Some(_) if turn.has_newer_login => prompt = prompt::CARRY_ON.into(),
+                Some(failure) => bail!(failure),
+            }
+        }
+    }
+
+    /// Adds a message's files to the whitelist. The next workspace holds them.
+    fn widen(&mut self, message: &Message) -> Result<()> {
+        if !message.given.files.is_empty() {
+            let patterns = [self.plan.files.patterns(), &message.given.files].concat();
+            self.plan.files = patterns.try_into().map_err(|bad| anyhow!("{bad}"))?;
+            self.agent.save_plan(&self.plan)?;
+            self.site.take().iter().for_each(|(workspace, _)| workspace.remove());
+        }
+        Ok(())
+    }
+
+    /// Puts a message's inputs in place, and returns its share of the prompt.
+    pub(super) fn deliver(&mut self, message: &Message) -> Result<String> {
+        let snapshot = &self.store.get(self.id)?.snapshot;
+        let delivery = self.attending(|attention| {
+            Supplier {
+                store: self.store,
+                agent: &self.agent,
+                plan: &self.plan,
+                snapshot,
+                attention,
+            }
+            .supply(message)
+        })?;
+        self.script = delivery.script;
+        if !self.plan.backend.is_agent() {
+            return Ok(message.text.clone());
+        }
+        let heading = match message.kind {
+            MessageKind::Task => "Your task:",
+            MessageKind::FollowUp => "A message from the parent:",
+        };
+        let mut text = prompt::inputs(&self.agent.inputs(), &delivery.files)?;
+        if !message.given.files.is_empty() {
+            text +=
+                &format!("You now also have the files that match {:?}.\n\n", message.given.files);
+        }
+        Ok(format!("{text}{heading}\n{}{}\n", message.text, prompt::result_format(&self.plan)))
+    }
+
+    /// What comes before the first message of a conversation.
+    fn opening(&self) -> Result<String> {
+        match (files::if_present(std::fs::read_to_string(self.agent.opening()))?, &self.site) {
+            (Some(unanswered), _) => Ok(unanswered + "\n"),
+            (None, Some((workspace, sandbox))) => {
+                prompt::briefing(&self.plan, &workspace.tree(), sandbox.directory())
+            }
+            (None, None) => bail!("there is no workspace"),
+        }
+    }
+
+    fn set_up(&mut self) -> Result<()> {
+        let (record, plan, home) = (self.store.get(self.id)?, &self.plan, &self.store.home);
+        let workspace = Workspace::create(home)?;
+        let start = record.kept.as_ref().unwrap_or(&record.snapshot);
+        let sandbox = workspace
+            .provision(&plan.repository, &record.snapshot, start, |path| plan.files.matches(path))
+            .and_then(|()| Sandbox::new(&plan.confinement, &plan.repository, &workspace, home));
+        let sandbox = sandbox.inspect_err(|_| workspace.remove())?;
+        self.site = Some((workspace, sandbox));
+        Ok(())
+    }
+
+    fn keep_account(&self, account: &str) -> Result<()> {
+        files::if_present(std::fs::remove_file(self.agent.result()))?;
+        files::replace(&self.agent.summary(), account)?;
+        self.store.update(self.id, |record| record.summary = text::clip(account.trim_start(), 2000))
+    }
+
+    fn check(&self) -> Result<Vec<Check>> {
+        if self.plan.checks.is_empty() {
+            return Ok(Vec::new());
+        }
+        let record = self.store.update(self.id, |record| {
+            record.status = Status::Checking;
+            record.clone()
+        })?;
+        let mut observed = evidence::observed(&self.agent)?;
+        observed.checks = self.attending(|attention| {
+            let runner = Runner { home: &self.store.home, plan: &self.plan, attention };
+            runner.check(&record.snapshot, record.result(), |position| {
+                self.agent.check_output(position)
+            })
+        })?;
+        files::save(&self.agent.outcome(), &observed)?;
+        Ok(observed.checks)
+    }
+
+    fn attending<T>(&self, work: impl FnOnce(Attention) -> T) -> T {
+        let is_wanted = &|| self.vigil.reason_to_stop().is_none();
+        work(Attention { bell: Some(&self.vigil.bell), interval: self.vigil.interval(), is_wanted })
+    }
+}

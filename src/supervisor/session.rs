@@ -1,0 +1,56 @@
+//! Keeping a child's conversation once its home directory is gone.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use crate::backend::BackendKind;
+use crate::evidence::Redactor;
+use crate::os::files;
+use crate::store::{AgentFiles, Record, Session};
+use crate::workspace::Workspace;
+
+/// Copies out the conversation of the last turn, if its CLI wrote one.
+pub fn save(agent: &AgentFiles, record: &Record, workspace: &Workspace) -> Result<Option<Session>> {
+    let (Some(id), Some(own)) = (&record.live_session, record.backend.own_directory()) else {
+        return Ok(None);
+    };
+    let home = workspace.home();
+    let found = find(&home.join(own), &format!("{id}.jsonl"), 5);
+    let Some(path) = found.and_then(|path| Some(path.strip_prefix(&home).ok()?.to_owned())) else {
+        return Ok(None);
+    };
+    let Ok(file) = files::open_beneath(&home, &path) else { return Ok(None) };
+    Redactor::load(&workspace.secrets())?.clean_file(file, &agent.session())?;
+    Ok(Some(Session { id: id.clone(), path }))
+}
+
+fn find(directory: &Path, suffix: &str, depth: u32) -> Option<PathBuf> {
+    files::children(directory).filter(|path| !path.is_symlink()).find_map(|path| {
+        if path.to_string_lossy().ends_with(suffix) {
+            return Some(path);
+        }
+        find(&path, suffix, depth.checked_sub(1)?)
+    })
+}
+
+/// Gives the CLI a new directory of its own, holding only the conversation. The child could write
+/// to the old one, so nothing in it is used again.
+pub fn restore(
+    agent: &AgentFiles,
+    backend: BackendKind,
+    session: Option<&Session>,
+    workspace: &Workspace,
+) -> Result<()> {
+    let Some(own) = backend.own_directory().map(|it| workspace.home().join(it)) else {
+        return Ok(());
+    };
+    files::remove_tree(&own)?;
+    files::create_private_dir(&own)?;
+    if let Some(session) = session {
+        let path = workspace.home().join(&session.path);
+        files::create_private_dir(path.parent().unwrap_or(&own))?;
+        std::fs::copy(agent.session(), path)?;
+    }
+    Ok(())
+}

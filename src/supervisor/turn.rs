@@ -1,0 +1,281 @@
+//! One child process, from its start until it and everything that it started are gone.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+use super::run::Run;
+use super::session;
+use crate::backend::{Dialogue, Effects, Event, Login, Stage};
+use crate::context::manifest::{self, Item};
+use crate::evidence::{Entry, Lines, Recorder, Redactor};
+use crate::os;
+use crate::request::replies::{Reason, Usage};
+use crate::sandbox::{Exit, Process, Signal};
+use crate::store::{Failure, Message};
+use crate::text;
+use crate::workspace::Workspace;
+
+/// How long a CLI that has answered gets to save its conversation and exit.
+const LINGER: Duration = Duration::from_secs(3);
+const LEAST_RENEWAL_GAP: Duration = Duration::from_secs(20);
+
+pub struct Turn<'r, 'a> {
+    run: &'r mut Run<'a>,
+    workspace: Workspace,
+    process: Process,
+    dialogue: Box<dyn Dialogue>,
+    recorder: Recorder,
+    started: Instant,
+    first_secrets: Vec<String>,
+    renew_at: Option<Instant>,
+    /// Usage before this process: of the run, and of the child's whole life.
+    earlier: (Usage, Usage),
+    outcome: Option<Result<String, Failure>>,
+    /// When the outcome is known, how long the process may still take.
+    leave_by: Option<Instant>,
+    stderr: String,
+}
+
+pub struct Completed {
+    pub account: String,
+    pub failure: Option<Failure>,
+    /// The turn failed on a token that has since been replaced, so another may succeed.
+    pub has_newer_login: bool,
+}
+
+impl<'r, 'a> Turn<'r, 'a> {
+    /// `delivered` is how many messages of the inbox the prompt holds.
+    pub fn start(run: &'r mut Run<'a>, prompt: &str, delivered: usize) -> Result<Self> {
+        let (workspace, sandbox) = run.site.as_ref().context("there is no workspace")?;
+        let (workspace, mut sandbox) = (Workspace::from(workspace.0.as_path()), sandbox.clone());
+        let (backend, record) = (run.plan.backend, run.store.get(run.id)?);
+        let (login, redactor) = share_login(run, &workspace)?;
+        session::restore(&run.agent, backend, record.session.as_ref(), &workspace)?;
+        let (mut launch, dialogue) = backend.prepare(&Stage {
+            plan: &run.plan,
+            workspace: &workspace,
+            directory: sandbox.directory(),
+            login: &login,
+            script: &run.script,
+            session: record.session.as_ref(),
+            spent: run.spent,
+        })?;
+        launch.set("OFFSHOOT_INPUTS", run.agent.inputs());
+        sandbox.allow_program(&launch.program);
+        [run.agent.inputs(), workspace.login()]
+            .iter()
+            .chain(&login.readable)
+            .for_each(|it| sandbox.allow_reading(it));
+        login.hosts.iter().for_each(|host| sandbox.allow_host(host.clone()));
+
+        let recorder = Recorder::open(&run.agent, redactor)?;
+        run.store.update(run.id, |record| {
+            record.workspace = Some(workspace.0.clone());
+            record.inbox.drain(..delivered);
+        })?;
+        let mut turn = Self {
+            process: sandbox.start(launch)?,
+            earlier: (run.spent, record.usage),
+            renew_at: renewal(&login),
+            first_secrets: login.secrets,
+            started: Instant::now(),
+            outcome: None,
+            leave_by: None,
+            stderr: String::new(),
+            run,
+            workspace,
+            dialogue,
+            recorder,
+        };
+        turn.say(prompt)?;
+        if backend.is_agent() {
+            manifest::add(
+                &turn.run.agent,
+                [Item::new(
+                    "prompt",
+                    "prompt",
+                    prompt.as_bytes(),
+                    Some("in the transcript".into()),
+                )],
+            )?;
+        } else {
+            turn.process.close_input();
+        }
+        Ok(turn)
+    }
+
+    pub fn complete(mut self) -> Result<Completed> {
+        let (mut stdout, mut stderr) = (Lines::default(), Lines::default());
+        // The bell may have been answered while the inputs were prepared.
+        let mut next_look = Instant::now();
+        let exit = loop {
+            let deadline = self.started + self.run.time_left;
+            let wake = match self.outcome {
+                Some(_) => self.leave_by,
+                None => {
+                    [Some(deadline), Some(next_look), self.renew_at].into_iter().flatten().min()
+                }
+            };
+            match self.process.next(wake, Some(&self.run.vigil.bell))? {
+                Signal::Stdout(chunk) => self.hear(&stdout.complete(&chunk))?,
+                Signal::Stderr(chunk) => self.overhear(&stderr.complete(&chunk))?,
+                Signal::Exited(exit) => break exit,
+                Signal::Deadline if self.outcome.is_some() => {
+                    self.leave_by = None;
+                    self.process.stop();
+                }
+                Signal::Bell if self.outcome.is_some() => {}
+                Signal::Deadline if Instant::now() >= deadline => {
+                    let seconds = self.run.plan.budget.time.as_secs();
+                    let detail = format!(
+                        "`limits.seconds` ({seconds}) was reached; its work is kept, and message_agent resumes it"
+                    );
+                    self.cut_short(Failure::new(Reason::Timeout, detail));
+                }
+                Signal::Bell | Signal::Deadline => {
+                    self.look()?;
+                    next_look = Instant::now() + self.run.vigil.interval();
+                }
+            }
+        };
+        self.hear(&stdout.rest())?;
+        self.overhear(&stderr.rest())?;
+        self.conclude(exit)
+    }
+
+    fn conclude(mut self, exit: Exit) -> Result<Completed> {
+        self.run.time_left = self.run.time_left.saturating_sub(self.started.elapsed());
+        if !exit.refused.is_empty() {
+            self.run.store.update(self.run.id, |record| {
+                let new: Vec<_> = exit
+                    .refused
+                    .into_iter()
+                    .filter(|it| !record.refused_hosts.contains(it))
+                    .collect();
+                record.refused_hosts.extend(new);
+            })?;
+        }
+        let outcome =
+            self.outcome.take().unwrap_or_else(|| self.dialogue.exited(exit.code, &self.stderr));
+        let (account, failure) = match outcome {
+            Ok(answer) => (answer, None),
+            Err(failure) => (self.dialogue.account(), Some(failure)),
+        };
+        let was_refused = failure.as_ref().is_some_and(|it| it.reason == Reason::Auth);
+        let newer = || {
+            share_login(self.run, &self.workspace)
+                .is_ok_and(|it| it.0.secrets != self.first_secrets)
+        };
+        let redactor = &self.recorder.redactor;
+        Ok(Completed {
+            // A token that never worked is not one that expired.
+            has_newer_login: was_refused && self.run.spent.turns > self.earlier.0.turns && newer(),
+            account: redactor.clean_text(&account),
+            failure: failure.map(|it| Failure::new(it.reason, redactor.clean_text(&it.detail))),
+        })
+    }
+
+    /// Acts on news from outside: a cancellation, messages, a token that is due.
+    fn look(&mut self) -> Result<()> {
+        if let Some(failure) = self.run.vigil.reason_to_stop() {
+            self.cut_short(failure);
+            return Ok(());
+        }
+        if self.renew_at.is_some_and(|at| at <= Instant::now()) {
+            // If this fails, the old token serves until the API refuses it.
+            self.renew_at = Some(Instant::now() + LEAST_RENEWAL_GAP);
+            if let Ok((login, redactor)) = share_login(self.run, &self.workspace) {
+                (self.renew_at, self.recorder.redactor) = (renewal(&login), redactor);
+            }
+        }
+        if self.run.plan.backend.is_agent() {
+            // New files need a new workspace, and commands would hold up this turn.
+            let is_light = |it: &Message| it.given.files.is_empty() && it.given.commands.is_empty();
+            for message in self.run.store.get(self.run.id)?.inbox.into_iter().take_while(is_light) {
+                let text = self.run.deliver(&message)?;
+                self.say(&text)?;
+                self.run.store.update(self.run.id, |record| record.inbox.remove(0))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn say(&mut self, text: &str) -> Result<()> {
+        self.recorder.record(Entry::Prompt { text: text.into() })?;
+        let mut effects = Effects::default();
+        self.dialogue.say(text, &mut effects);
+        self.apply(effects)
+    }
+
+    fn hear(&mut self, lines: &[u8]) -> Result<()> {
+        let mut effects = Effects::default();
+        self.dialogue.hear(lines, &mut effects);
+        self.apply(effects)
+    }
+
+    fn overhear(&mut self, lines: &[u8]) -> Result<()> {
+        if lines.is_empty() {
+            return Ok(());
+        }
+        let text = self.recorder.redactor.clean_text(&String::from_utf8_lossy(lines));
+        self.stderr = text::tail(&(std::mem::take(&mut self.stderr) + &text), 1000);
+        self.recorder.record(Entry::Notice { text })
+    }
+
+    fn apply(&mut self, effects: Effects) -> Result<()> {
+        self.process.send(&effects.input);
+        for event in effects.events {
+            match event {
+                Event::Entry(entry) => self.recorder.record(entry)?,
+                Event::SessionId(id) => {
+                    self.run.store.update(self.run.id, |it| it.live_session = Some(id))?
+                }
+                Event::Usage(usage) => {
+                    self.run.spent = self.earlier.0 + usage;
+                    self.run
+                        .store
+                        .update(self.run.id, |record| record.usage = self.earlier.1 + usage)?;
+                    self.enforce_budget();
+                }
+                Event::Ended(outcome) if self.outcome.is_none() => {
+                    (self.outcome, self.leave_by) = (Some(outcome), Some(Instant::now() + LINGER));
+                    self.process.close_input();
+                }
+                Event::Ended(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn enforce_budget(&mut self) {
+        let (budget, spent) = (&self.run.plan.budget, self.run.spent);
+        let turns = budget.turns.is_some_and(|limit| spent.turns > limit);
+        let tokens = budget.tokens.is_some_and(|limit| spent.tokens() > limit);
+        if let Some((name, _)) = [("turns", turns), ("tokens", tokens)].into_iter().find(|it| it.1)
+        {
+            self.cut_short(Failure::new(Reason::Budget, format!("`limits.{name}` was reached")));
+        }
+    }
+
+    fn cut_short(&mut self, failure: Failure) {
+        if self.outcome.is_none() {
+            self.outcome = Some(Err(failure));
+            self.process.stop();
+        }
+    }
+}
+
+/// Puts the current login in the workspace. Its secrets are noted before the child can read them.
+fn share_login(run: &Run, workspace: &Workspace) -> Result<(Login, Redactor)> {
+    let login = run.plan.backend.login(&run.store.home)?;
+    let secrets = login.secrets.iter().cloned().chain(run.plan.confinement.secrets());
+    let redactor = Redactor::extend(&workspace.secrets(), secrets)?;
+    login.install(workspace)?;
+    Ok((login, redactor))
+}
+
+fn renewal(login: &Login) -> Option<Instant> {
+    let wait = Duration::from_secs(login.renew_at?.saturating_sub(os::now()));
+    Instant::now().checked_add(wait.max(LEAST_RENEWAL_GAP))
+}

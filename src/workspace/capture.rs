@@ -1,0 +1,139 @@
+//! Turning a child's files into commits, without trusting or running anything that it wrote.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use bstr::{BString, ByteSlice};
+use tempfile::TempDir;
+
+use super::Workspace;
+use super::ignored::IgnoreRules;
+use super::scope::Scope;
+use crate::evidence::Redactor;
+use crate::git::{Edits, Entry, Kind, Listing, Oid, Repository};
+use crate::os::files;
+use crate::request::Plan;
+use crate::request::replies::{ChangeKind, Violation};
+
+pub struct Captured {
+    /// The snapshot with the permitted changes.
+    pub commit: Oid,
+    /// `commit` with the violations and ignored files too.
+    pub kept: Oid,
+    pub violations: Vec<Violation>,
+    pub ignored: Vec<String>,
+}
+
+impl Workspace {
+    /// Safe while the child runs, though it may then catch a file half written.
+    pub fn capture(&self, plan: &Plan, message: &str) -> Result<Captured> {
+        let (repository, baseline) = (&plan.repository, self.baseline()?);
+        let mut rules = IgnoreRules::new(self, repository, &baseline.hidden_ignores);
+        let scan = self.scan(&baseline, &mut rules)?;
+        let mut edits = repository.edits(&baseline.snapshot, &baseline.start)?;
+        edits.extend(scan.deleted.into_iter().map(|path| (path, None)));
+        let nothing_happened = edits.is_empty() && scan.touched.is_empty();
+        let snapshot = if nothing_happened {
+            Listing::new()
+        } else {
+            repository.listing(&baseline.snapshot)?
+        };
+        let (stored, leaking) = self.store(repository, &scan.touched, &snapshot)?;
+        edits.extend(stored);
+        edits.retain(|path, new| snapshot.get(path) != new.as_ref());
+
+        let scope = Scope { plan, snapshot: &snapshot };
+        let (mut accepted, mut left_out) = (Edits::new(), Edits::new());
+        let (mut violations, mut ignored) = (Vec::new(), Vec::new());
+        // Deletions are settled first: one may make room for a file in place of a directory.
+        let (deletions, writes): (Edits, Edits) = edits.into_iter().partition(|it| it.1.is_none());
+        for (path, new) in deletions.into_iter().chain(writes) {
+            let change = match (snapshot.contains_key(&path), &new) {
+                (false, _) => ChangeKind::Added,
+                (true, None) => ChangeKind::Deleted,
+                (true, Some(_)) => ChangeKind::Modified,
+            };
+            let is_new = change == ChangeKind::Added;
+            if is_new && rules.ignores(&path, false)? {
+                ignored.push(path.to_string());
+                left_out.insert(path, new);
+                continue;
+            }
+            let displaces = is_new && scope.displaces(path.as_bstr(), &accepted);
+            let objection = (scope.objection(path.as_bstr(), new.as_ref()))
+                .or(displaces.then(|| "in place of a file or directory that stays".into()))
+                .or(leaking.contains(&path).then(|| "holds a credential".into()));
+            if let Some(why) = objection {
+                violations.push(Violation { path: path.to_string(), change, why });
+                left_out.insert(path, new);
+            } else {
+                accepted.insert(path, new);
+            }
+        }
+        let commit = repository.commit_edits(&baseline.snapshot, &accepted, message)?;
+        let kept = repository.commit_edits(&commit, &left_out, "Left out of the result")?;
+        Ok(Captured { commit, kept, violations, ignored })
+    }
+
+    /// The given files that no longer hold what they were given with.
+    pub fn altered(&self, repository: &Repository) -> Result<Vec<BString>> {
+        let baseline = self.baseline()?;
+        let mut rules = IgnoreRules::new(self, repository, &baseline.hidden_ignores);
+        let mut scan = self.scan(&baseline, &mut rules)?;
+        scan.touched.retain(|(path, _)| baseline.stamps.contains_key(path));
+        if !scan.touched.is_empty() {
+            let given = repository.listing(&baseline.start)?;
+            let (stored, _) = self.store(repository, &scan.touched, &given)?;
+            let changed = stored.into_iter().filter(|(path, new)| given.get(path) != new.as_ref());
+            scan.deleted.extend(changed.map(|(path, _)| path));
+        }
+        Ok(scan.deleted)
+    }
+
+    /// Stores files as blobs. Also returns those from which a credential had to be removed.
+    fn store(
+        &self,
+        repository: &Repository,
+        touched: &[(BString, Kind)],
+        before: &Listing,
+    ) -> Result<(Edits, BTreeSet<BString>)> {
+        let (copies, redactor) = (TempDir::new_in(&self.0)?, Redactor::load(&self.secrets())?);
+        let (mut links, mut regular) = (Vec::new(), Vec::new());
+        let mut leaking = BTreeSet::new();
+        for (number, (path, kind)) in touched.iter().enumerate() {
+            // Git reads a copy, so that no link put in meanwhile can lead it out of the tree.
+            let copy = copies.path().join(number.to_string());
+            let copied = files::if_present(self.copy_out(path, *kind, &copy));
+            if copied.with_context(|| format!("cannot read {path}"))?.is_none() {
+                continue;
+            }
+            if redactor.finds(File::open(&copy)?)? {
+                let old = before.get(path).map(|entry| repository.blob(&entry.id)).transpose()?;
+                if !redactor.finds(old.unwrap_or_default().as_slice())? {
+                    redactor.clean_file(File::open(&copy)?, &copy)?;
+                    leaking.insert(path.clone());
+                }
+            }
+            let group = if *kind == Kind::Symlink { &mut links } else { &mut regular };
+            group.push((path.as_bstr(), *kind, copy));
+        }
+        let sources: Vec<_> = regular.iter().map(|it| (it.0, it.2.clone())).collect();
+        let targets: Vec<_> = links.iter().map(|it| it.2.as_path()).collect();
+        let ids =
+            [repository.store_as(&sources, before)?, repository.store_raw(&targets)?].concat();
+        let stored = regular.iter().chain(&links).zip(ids);
+        let edits =
+            stored.map(|((path, kind, _), id)| ((*path).into(), Some(Entry { kind: *kind, id })));
+        Ok((edits.collect(), leaking))
+    }
+
+    fn copy_out(&self, path: &[u8], kind: Kind, copy: &Path) -> std::io::Result<()> {
+        let (tree, path) = (self.tree(), files::path_of(path));
+        if kind == Kind::Symlink {
+            return fs::write(copy, files::read_link_beneath(&tree, path)?);
+        }
+        std::io::copy(&mut files::open_beneath(&tree, path)?, &mut File::create(copy)?).map(drop)
+    }
+}
