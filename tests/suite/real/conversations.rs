@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{assert_done, assert_failed, changed_paths, child, model_for};
-use crate::support::{Agent, Entry, Gate, Request, Step, World, eventually};
+use crate::support::{Agent, Entry, Gate, Request, Step, World, codex_settings, eventually};
 
 /// Fails unless `answer.txt` holds 42, with output that is not in the command itself.
 const CHECK: &str = r#"echo "the answer is $(cat answer.txt)"; grep -qx 42 answer.txt"#;
@@ -133,6 +133,21 @@ fn a_message_steers_a_running_child(agent: Agent, world: World) {
     assert_eq!(requests[1].body.to_string().matches(text).count(), 1);
     assert!(!requests[1].contains("only mentioned"));
     assert!(server.part(&card, "transcript").contains(text));
+}
+
+each_agent!(a_task_of_a_megabyte_arrives_whole);
+fn a_task_of_a_megabyte_arrives_whole(agent: Agent, world: World) {
+    let model = model_for(agent, &world);
+    // With its usual window, Codex compacts a conversation of this size before it answers.
+    codex_settings(&world, "model_context_window = 1_000_000");
+    let lines: String =
+        (0..44_000).map(|line| format!("line {line:05} of the task\u{e9}\n")).collect();
+    let task = lines + &model.script("child", [Step::say("Read it.")]);
+    assert!(task.len() > 1 << 20);
+
+    assert_done(&world.server().run(child(agent, &task, json!({}))));
+
+    assert!(model.last_request("child").contains(&task));
 }
 
 each_agent!(a_message_during_the_last_reply_is_not_lost);

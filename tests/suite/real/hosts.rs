@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{assert_done, changed_paths, child, model_for, object_in};
-use crate::support::{Agent, HttpServer, Model, Step, World};
+use crate::support::{Agent, Gate, HttpServer, Model, Step, World};
 
 /// Has a host spawn, await and collect, and gives the card, evidence and diff that its model saw.
 fn delegate(host: Agent, world: &World, model: &Model, spawn: Value) -> [Value; 3] {
@@ -76,6 +76,28 @@ fn the_default_backend_is_the_callers_own(host: Agent, world: World) {
 
     assert_done(&card);
     assert_eq!(card["backend"], host.name());
+}
+
+each_agent!(a_child_outlives_its_host_and_the_next_conversation_merges_it);
+fn a_child_outlives_its_host_and_the_next_conversation_merges_it(host: Agent, world: World) {
+    let model = model_for(host, &world);
+    host.register(&world);
+    let gate = Gate::default();
+    let steps = [Step::create("late.txt", "late\n").after(&gate), Step::say("Wrote it.")];
+    let spawn = child(host, &model.script("child", steps), json!({"checks": ["test -f late.txt"]}));
+    host.converse(&world, &model.script("first", [Step::offshoot("spawn_agent", spawn)]));
+    gate.open();
+
+    let steps = [
+        Step::offshoot("list_agents", json!({})),
+        Step::offshoot("await_agent", json!({"ids": ["$ID"], "timeout": 60})),
+        Step::offshoot("merge_agent", json!({"ids": ["$ID"]})),
+    ];
+    host.converse(&world, &model.script("second", steps));
+
+    let merge = object_in(model.last_request("second").tool_results()[2]);
+    assert_eq!(merge["merged"], true, "{merge:#}");
+    assert_eq!(world.read("late.txt"), "late\n");
 }
 
 each_agent!(a_refusal_reaches_the_model_of);

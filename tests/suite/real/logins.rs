@@ -10,16 +10,12 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde_json::{Value, json};
 
 use super::{assert_done, child, model_for};
-use crate::support::{Agent, Model, Request, Step, World, codex_settings};
+use crate::support::{
+    Agent, Gate, HttpsProxy, Model, Request, Step, World, codex_settings, eventually,
+};
 
 const DAY: i64 = 24 * 60 * 60;
 const REFRESH_TOKEN: &str = "dummy-refresh-token-one";
-
-fn credential(request: &Request) -> &str {
-    let headers = &request.http.headers;
-    let bearer = headers.get("authorization").and_then(|value| value.strip_prefix("Bearer "));
-    bearer.or(headers.get("x-api-key").map(String::as_str)).unwrap_or_default()
-}
 
 /// Runs a child that only answers, and gives the request that it made.
 #[track_caller]
@@ -50,7 +46,7 @@ fn codex_token(lifetime: i64) -> String {
 /// Points Codex at the model through a provider that uses the login in `auth.json`.
 fn use_codex_login(world: &World, model: &Model) {
     let url = model.url();
-    world.env("CODEX_REFRESH_TOKEN_URL_OVERRIDE", format!("{url}/oauth/token"));
+    world.env("CODEX_REFRESH_TOKEN_URL_OVERRIDE", format!("{url}/v1/oauth/token"));
     codex_settings(
         world,
         &format!(
@@ -76,7 +72,7 @@ fn subscribe(agent: Agent, world: &World, model: &Model, lifetime: i64) -> Subsc
     agent.install_logged_out(world, &model.url());
     let (name, access_token, login) = match agent {
         Agent::Claude => {
-            let token = "sk-ant-oat01-dummy-access-token".to_owned();
+            let token = format!("sk-ant-oat01-dummy-access-token-{lifetime}");
             let login = json!({"claudeAiOauth": {
                 "accessToken": token, "refreshToken": REFRESH_TOKEN,
                 "expiresAt": from_now(lifetime) * 1000,
@@ -107,7 +103,7 @@ each_agent!(a_key_in_the_environment_is_used);
 fn a_key_in_the_environment_is_used(agent: Agent, world: World) {
     let model = model_for(agent, &world);
     let request = request_of_a_child(agent, &world, &model, json!({}));
-    assert_eq!(credential(&request), agent.api_key());
+    assert_eq!(request.credential(), agent.api_key());
 }
 
 each_agent!(a_key_in_the_clis_own_files_is_used);
@@ -127,7 +123,7 @@ fn a_key_in_the_clis_own_files_is_used(agent: Agent, world: World) {
             world.write(agent.directory(&world).join("auth.json"), login.to_string());
         }
     }
-    assert_eq!(credential(&request_of_a_child(agent, &world, &model, json!({}))), key);
+    assert_eq!(request_of_a_child(agent, &world, &model, json!({})).credential(), key);
 }
 
 each_agent!(the_users_model_and_provider_are_used);
@@ -177,7 +173,7 @@ fn isolation_gives_a_subscriber_the_access_token_alone(agent: Agent, world: Worl
     assert_done(&world.server().run(child(agent, &task, json!({}))));
 
     let request = model.last_request("child");
-    assert_eq!(credential(&request), login.access_token);
+    assert_eq!(request.credential(), login.access_token);
     assert!(request.tool_results()[0].contains("dummy-refresh-decoy"));
     assert!(!model.all_requests().iter().any(|request| request.contains(REFRESH_TOKEN)));
     assert_eq!(world.read(&login.file), before);
@@ -185,26 +181,48 @@ fn isolation_gives_a_subscriber_the_access_token_alone(agent: Agent, world: Worl
     assert!(!model.all_requests().iter().any(|request| request.http.subject().ends_with("/mcp")));
 }
 
-#[test]
-#[ignore = "needs the npm tools"]
-fn an_expired_codex_login_is_refreshed_in_the_users_own_file() {
-    let (world, model) = (World::new(), Model::start());
-    let login = subscribe(Agent::Codex, &world, &model, -DAY);
+each_agent!(an_expired_login_is_refreshed_in_the_users_own_file);
+fn an_expired_login_is_refreshed_in_the_users_own_file(agent: Agent, world: World) {
+    let model = Model::start();
+    let login = subscribe(agent, &world, &model, -DAY);
+    // Claude Code has no setting for its token endpoint.
+    let _proxy = (agent == Agent::Claude).then(|| HttpsProxy::start(&world, model.port()));
     let renewed = codex_token(DAY);
     let tokens = json!({
-        "id_token": codex_token(2 * DAY), "access_token": renewed,
-        "refresh_token": "dummy-refresh-token-two",
+        "id_token": codex_token(2 * DAY), "access_token": renewed, "expires_in": DAY,
+        "refresh_token": "dummy-refresh-token-two", "scope": "user:inference",
     });
-    model.route("/oauth/token", tokens);
+    model.route("/v1/oauth/token", tokens);
 
-    let request = request_of_a_child(Agent::Codex, &world, &model, json!({}));
+    let request = request_of_a_child(agent, &world, &model, json!({}));
 
-    assert_eq!(credential(&request), renewed);
-    let saved: Value = serde_json::from_str(&world.read(&login.file)).unwrap();
-    assert_eq!(saved["tokens"]["refresh_token"], "dummy-refresh-token-two");
-    let mut refreshes = model.all_requests();
-    refreshes.retain(|request| request.http.subject() == "/oauth/token");
-    assert_eq!(refreshes.len(), 1, "a refresh token is good for one use");
+    assert_eq!(request.credential(), renewed);
+    assert!(world.read(&login.file).contains("dummy-refresh-token-two"));
+    let mut uses = model.all_requests();
+    uses.retain(|request| String::from_utf8_lossy(&request.http.body).contains(REFRESH_TOKEN));
+    assert_eq!(uses.len(), 1, "a refresh token is good for one use");
+}
+
+each_agent_and_mechanism!(a_running_child_follows_the_user_to_a_new_token);
+fn a_running_child_follows_the_user_to_a_new_token(agent: Agent, world: World) {
+    let model = Model::start();
+    subscribe(agent, &world, &model, DAY);
+    let gate = Gate::default();
+    let first = Step::shell("echo once >> log.txt").after(&gate);
+    let task = model.script("child", [first.clone()]);
+    let server = world.server();
+    let card = server.spawn(child(agent, &task, json!({})));
+    eventually("the child asks its model", || !model.requests("child").is_empty());
+
+    // The user's own CLI refreshes, which revokes the token that the child holds.
+    let renewed = subscribe(agent, &world, &model, 2 * DAY).access_token;
+    model.script("child", [first, Step::say("Carried on.").requiring(&renewed)]);
+    gate.open();
+
+    let card = server.wait(&card);
+    assert_done(&card);
+    assert_eq!(card["summary"], "Carried on.");
+    assert_eq!(server.part(&card, "diff").matches("+once").count(), 1);
 }
 
 each_agent!(a_credential_that_the_child_repeats_is_redacted);
@@ -215,10 +233,13 @@ fn a_credential_that_the_child_repeats_is_redacted(agent: Agent, world: World) {
     let task = model.script("child", [print, Step::say(&format!("I found key={key}"))]);
     let server = world.server();
 
-    let card = server.run(child(agent, &task, json!({"checks": ["cat key.txt"]})));
+    let card = server.run(child(agent, &task, json!({})));
 
     assert_done(&card);
-    let parts = ["transcript", "commands", "diff", "checks"].map(|part| server.part(&card, part));
+    assert_eq!(server.evidence(&card)["observed"]["violations"][0]["path"], "key.txt");
+    let objects = world.git(&["cat-file", "--batch-all-objects", "--batch"]);
+    assert!(!objects.contains(key), "the credential is in the parent's repository");
+    let parts = ["transcript", "commands", "violations"].map(|part| server.part(&card, part));
     for text in parts.into_iter().chain([card.to_string(), server.evidence(&card).to_string()]) {
         assert!(text.contains("key=") && !text.contains(key), "{text}");
     }
@@ -233,7 +254,8 @@ fn no_credential_is_left_in_the_state_directory(agent: Agent, world: World) {
 
     let (token, state) = (login.access_token, world.state.display());
     let search = format!("grep -rlsF -D skip -e {token} -e {REFRESH_TOKEN} {state} || true");
-    assert_eq!(world.sh(&search), "");
+    // The workspace is removed just after the child is reported as ended.
+    eventually("no file holds a credential", || world.sh(&search).is_empty());
 }
 
 #[track_caller]

@@ -3,6 +3,7 @@
 mod agent;
 mod client;
 pub mod http;
+mod https_proxy;
 mod model;
 pub mod programs;
 mod served;
@@ -11,6 +12,7 @@ mod world;
 
 pub use agent::{Agent, codex_settings};
 pub use client::{Client, Era};
+pub use https_proxy::HttpsProxy;
 pub use model::{Entry, Gate, Model, Request, Step, Usage};
 pub use served::HttpServer;
 pub use waiting::eventually;
@@ -61,7 +63,7 @@ macro_rules! each_agent_and_mechanism {
 macro_rules! agent_test {
     ($test:ident, $body:path, $agent:ident, $mechanism:literal) => {
         #[test]
-        #[ignore = "needs the npm tools and bubblewrap"]
+        #[ignore = "needs the programs that scripts/test asks for"]
         fn $test() {
             use $crate::support::{Agent, World};
             $body(Agent::$agent, World::with_sandbox($mechanism));

@@ -58,6 +58,13 @@ impl Request {
             || self.http.headers.values().any(|value| value.contains(text))
     }
 
+    /// The key or token that it carried.
+    pub fn credential(&self) -> &str {
+        let headers = &self.http.headers;
+        let bearer = headers.get("authorization").and_then(|value| value.strip_prefix("Bearer "));
+        bearer.or(headers.get("x-api-key").map(String::as_str)).unwrap_or_default()
+    }
+
     /// What the CLI's tools gave back to the model, oldest first.
     pub fn tool_results(&self) -> Vec<&str> {
         let results = self.entries.iter().filter_map(|entry| match entry {
@@ -75,8 +82,12 @@ impl Model {
         Self { listener: Listener::start(move |request| answer(&served, request)), shared }
     }
 
+    pub fn port(&self) -> u16 {
+        self.listener.port
+    }
+
     pub fn url(&self) -> String {
-        format!("http://127.0.0.1:{}", self.listener.port)
+        format!("http://127.0.0.1:{}", self.port())
     }
 
     /// Adds a script, and gives the prompt that makes a conversation follow it.
@@ -144,6 +155,10 @@ fn answer(shared: &Mutex<Shared>, http: Message) -> Message {
     let mut step = step.unwrap_or_else(|| Step::say("The script has no more steps."));
     if let Some(gate) = &step.gate {
         gate.pass();
+    }
+    if step.credential.as_ref().is_some_and(|required| required != request.credential()) {
+        let error = json!({"type": "authentication_error", "message": "the token has expired"});
+        return json_response(401, &json!({"type": "error", "error": error}));
     }
     match &mut step.action {
         Action::Fail { status, body } => return json_response(*status, body),

@@ -12,6 +12,7 @@ pub struct Step {
     pub(super) action: Action,
     pub(super) usage: Usage,
     pub(super) gate: Option<Gate>,
+    pub(super) credential: Option<String>,
 }
 
 #[derive(Clone)]
@@ -35,7 +36,8 @@ pub struct Usage {
 
 impl From<Action> for Step {
     fn from(action: Action) -> Self {
-        Self { action, usage: Usage { input: 100, cached: 0, output: 10 }, gate: None }
+        let usage = Usage { input: 100, cached: 0, output: 10 };
+        Self { action, usage, gate: None, credential: None }
     }
 }
 
@@ -78,6 +80,11 @@ impl Step {
 
     pub fn using(self, usage: Usage) -> Self {
         Self { usage, ..self }
+    }
+
+    /// Answers 401 to a request with any other key or token.
+    pub fn requiring(self, credential: &str) -> Self {
+        Self { credential: Some(credential.into()), ..self }
     }
 
     /// Holds the reply back until the gate opens.
