@@ -113,6 +113,11 @@ pub fn failed_checks<'a>(checks: impl Iterator<Item = &'a Check>) -> Result<Stri
     Ok(text)
 }
 
+/// A resumed child is in a new worktree, at another path unless there are mounts.
+pub fn moved(directory: &Path) -> String {
+    format!("Your files, with your changes, are now in {}.\n\n", directory.display())
+}
+
 pub fn rebased(conflicted: &[String]) -> String {
     let text = "Your work was moved onto the parent's current files, so read a file again before you edit it.";
     match conflicted {

@@ -50,7 +50,7 @@ impl Call {
             let started = SystemTime::now();
             let mut candidates = transcripts();
             candidates.retain(|(modified, _)| searched_until.is_none_or(|time| *modified >= time));
-            candidates.sort_by(|a, b| b.0.cmp(&a.0));
+            candidates.sort_by_key(|(modified, _)| std::cmp::Reverse(*modified));
             let mut newest = candidates.into_iter().take(32);
             let found = newest.find_map(|(_, path)| self.row_in(&path).map(|row| (path, row)));
             if found.is_some() || Instant::now() > deadline {

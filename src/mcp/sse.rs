@@ -70,8 +70,8 @@ async fn receive(
     Path(name): Path<String>,
     Json(message): Json<ClientJsonRpcMessage>,
 ) -> StatusCode {
-    match streams.inboxes().get(&name).map(|inbox| inbox.unbounded_send(message)) {
-        Some(Ok(())) => StatusCode::ACCEPTED,
+    match streams.inboxes().get(&name).map(|inbox| inbox.unbounded_send(message).is_ok()) {
+        Some(true) => StatusCode::ACCEPTED,
         _ => StatusCode::NOT_FOUND,
     }
 }

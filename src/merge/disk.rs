@@ -170,3 +170,22 @@ pub fn carry_permissions(old: &Path, new: &Path) -> io::Result<()> {
     };
     fs::set_permissions(new, PermissionsExt::from_mode(mode))
 }
+
+/// Where the user's file ends its lines otherwise than git's `checkout` of it does, makes the
+/// new version follow the user.
+pub fn carry_line_endings(checkout: &Path, old: &Path, new: &Path) -> io::Result<()> {
+    let sizes = [checkout, old, new]
+        .map(|it| it.symlink_metadata().ok().filter(|it| it.is_file()).map(|it| it.len()));
+    if sizes.contains(&None) || sizes[0] == sizes[1] {
+        return Ok(());
+    }
+    let (old, text) = (fs::read(old)?, fs::read(new)?);
+    if old.replace("\r\n", "\n") != fs::read(checkout)?.replace("\r\n", "\n") || text.contains(&0) {
+        return Ok(());
+    }
+    let mostly_crlf = old.find_iter("\r\n").count() * 2 > old.find_iter("\n").count();
+    fs::write(
+        new,
+        text.replace("\r\n", "\n").replace("\n", if mostly_crlf { "\r\n" } else { "\n" }),
+    )
+}

@@ -106,15 +106,26 @@ impl Journal {
         files::create_private_dir(&old)?;
         let written = differences.iter().filter_map(|it| Some((&it.path, it.new.as_ref()?)));
         repository.write_files(written.clone(), &new, &self.directory)?;
+        let modified = differences.iter().filter(|it| it.new.is_some());
+        let as_git_writes = self.directory.join("checkout");
+        repository.write_files(
+            modified.filter_map(|it| Some((&it.path, it.old.as_ref()?))),
+            &as_git_writes,
+            &self.directory,
+        )?;
         for Difference { path, new: entry, .. } in differences {
             let is_file = entry.as_ref().is_some_and(|it| it.kind != Kind::Submodule);
             ensure!(disk::locate(&new, path).is_some() == is_file, "git cannot write {path}");
             disk::transfer(&self.root, &old, path, || Ok(true))
                 .with_context(|| format!("cannot back up {path}"))?;
             if let Some((old, new)) = disk::locate(&old, path).zip(disk::locate(&new, path)) {
+                if let Some(checkout) = disk::locate(&as_git_writes, path) {
+                    disk::carry_line_endings(&checkout, &old, &new)?;
+                }
                 disk::carry_permissions(&old, &new)?;
             }
         }
+        files::remove_tree(&as_git_writes)?;
         let written: std::collections::BTreeMap<_, _> = written.collect();
         for merge in undone {
             let earlier = files::load::<Self>(

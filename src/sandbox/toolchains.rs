@@ -154,10 +154,8 @@ fn copy_cargo_settings(from: &Path, to: &Path) -> Result<()> {
         let Some(section) = section.as_table_mut() else { continue };
         // These lead out of the sandbox: to a shared directory or a daemon.
         section.retain(|key, _| !matches!(key, "target-dir" | "build-dir" | "rustc-wrapper"));
-        for (_, entry) in section.iter_mut() {
-            entry
-                .as_table_mut()
-                .map(|it| it.retain(|key, _| !matches!(key, "token" | "secret-key")));
+        for entry in section.iter_mut().filter_map(|(_, entry)| entry.as_table_mut()) {
+            entry.retain(|key, _| !matches!(key, "token" | "secret-key"));
         }
     }
     if settings.is_empty() { Ok(()) } else { files::replace(to, toml::to_string(&settings)?) }

@@ -133,6 +133,9 @@ impl<'a> Run<'a> {
         }
         if self.site.is_none() {
             self.set_up()?;
+            if let (Some((_, sandbox)), Some(_)) = (&self.site, &record.session) {
+                prompt.insert_str(0, &prompt::moved(sandbox.directory()));
+            }
         }
         if is_agent && record.session.is_none() {
             prompt = self.opening()? + &prompt;

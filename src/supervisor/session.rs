@@ -1,5 +1,7 @@
 //! Keeping a child's conversation once its home directory is gone.
 
+use std::fs::File;
+use std::io::{BufRead, BufReader, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -50,7 +52,16 @@ pub fn restore(
     if let Some(session) = session {
         let path = workspace.home().join(&session.path);
         files::create_private_dir(path.parent().unwrap_or(&own))?;
-        std::fs::copy(agent.session(), path)?;
+        let mut copy = BufWriter::new(File::create(path)?);
+        for row in BufReader::new(File::open(agent.session())?).split(b'\n') {
+            // From these rows Claude Code would carry earlier turns' cost into this one's.
+            let row = row?;
+            if !row.starts_with(br#"{"type":"cost-state""#) {
+                copy.write_all(&row)?;
+                copy.write_all(b"\n")?;
+            }
+        }
+        copy.flush()?;
     }
     Ok(())
 }

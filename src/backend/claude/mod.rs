@@ -57,7 +57,7 @@ pub fn prepare(program: &Path, stage: &Stage) -> Result<(Launch, Box<dyn Dialogu
     }
     if let Some(session) = stage.session {
         option("resume", &workspace.home().join(&session.path).display());
-        // A fork reads a file from any directory, and counts its cost from zero.
+        // A fork reads a file from any directory.
         launch.arguments.push("--fork-session".into());
     }
 

@@ -1,5 +1,7 @@
 //! The Codex app server's JSON-RPC.
 
+use std::path::Path;
+
 use serde_json::{Value, json};
 
 use crate::backend::{BackendKind, Dialogue, Effects, Event, count, string};
@@ -13,6 +15,7 @@ pub fn hello() -> Value {
 
 #[derive(Default)]
 pub struct AppServer {
+    directory: String,
     resume: Option<String>,
     greeted: bool,
     thread: Option<String>,
@@ -58,8 +61,8 @@ impl Dialogue for AppServer {
 }
 
 impl AppServer {
-    pub fn new(resume: Option<String>) -> Self {
-        Self { resume, ..Self::default() }
+    pub fn new(directory: &Path, resume: Option<String>) -> Self {
+        Self { directory: directory.to_string_lossy().into(), resume, ..Self::default() }
     }
 
     /// The id names the method, so that a reply needs no table to be understood.
@@ -97,7 +100,7 @@ impl AppServer {
                 match self.resume.take() {
                     Some(thread) => self.request(
                         "thread/resume",
-                        json!({ "threadId": thread, "excludeTurns": true }),
+                        json!({ "threadId": thread, "cwd": self.directory, "excludeTurns": true }),
                         effects,
                     ),
                     None => self.request("thread/start", json!({}), effects),

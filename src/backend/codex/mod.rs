@@ -53,5 +53,9 @@ pub fn prepare(program: &Path, stage: &Stage) -> Result<(Launch, Box<dyn Dialogu
     }
     let mut launch = Launch::new(program, ["app-server"]);
     launch.set("CODEX_HOME", directory);
-    Ok((launch, Box::new(dialogue::AppServer::new(stage.session.map(|it| it.id.clone())))))
+    launch.set("NO_COLOR", "1");
+    Ok((
+        launch,
+        Box::new(dialogue::AppServer::new(stage.directory, stage.session.map(|it| it.id.clone()))),
+    ))
 }
