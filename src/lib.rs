@@ -15,6 +15,7 @@ mod merge;
 mod os;
 mod refusal;
 mod request;
+mod role;
 mod sandbox;
 mod settings;
 mod store;

@@ -20,6 +20,7 @@ pub enum Code {
     BackendMissing,
     LoggedOut,
     NoSandbox,
+    NoTranscript,
     TooLarge,
     Unsupported,
     Internal,

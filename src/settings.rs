@@ -6,9 +6,10 @@ use anyhow::Result;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use crate::backend::Configured;
 use crate::os::files;
 use crate::refusal::{Code, Refusal};
-use crate::request::Fork;
+use crate::request::{Caps, Fork};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -27,7 +28,11 @@ pub struct Settings {
     pub sandbox: SandboxChoice,
     pub max_running: std::num::NonZeroUsize,
     pub max_depth: u32,
+    pub max_children: u32,
+    pub max_tokens: u64,
+    pub max_usd: f64,
     pub abandon_seconds: u32,
+    pub backends: std::collections::BTreeMap<String, Configured>,
     pub allow: Allow,
     pub always: Always,
 }
@@ -57,7 +62,11 @@ impl Default for Settings {
             sandbox: SandboxChoice::Auto,
             max_running: const { std::num::NonZeroUsize::new(8).unwrap() },
             max_depth: 1,
+            max_children: 1000,
+            max_tokens: 500_000_000,
+            max_usd: 200.0,
             abandon_seconds: 300,
+            backends: Default::default(),
             allow: Allow::default(),
             always: Always::default(),
         }
@@ -85,17 +94,25 @@ impl Settings {
         Ok(settings)
     }
 
+    pub fn caps(&self) -> Caps {
+        Caps { children: self.max_children, tokens: self.max_tokens, usd: self.max_usd }
+    }
+
     /// Applies the repository's own file, of which only the stricter values count.
     pub fn narrowed_by(mut self, root: &Path) -> Result<Self> {
         let file = root.join(".offshoot/config.toml");
         let stated: toml::Table = read_toml(&file)?;
         let theirs = Self::load(&file)?;
-        if stated.contains_key("max_running") {
-            self.max_running = self.max_running.min(theirs.max_running);
+        fn lower<T: PartialOrd>(ours: &mut T, theirs: T, is_stated: bool) {
+            if is_stated && theirs < *ours {
+                *ours = theirs;
+            }
         }
-        if stated.contains_key("max_depth") {
-            self.max_depth = self.max_depth.min(theirs.max_depth);
-        }
+        lower(&mut self.max_running, theirs.max_running, stated.contains_key("max_running"));
+        lower(&mut self.max_depth, theirs.max_depth, stated.contains_key("max_depth"));
+        lower(&mut self.max_children, theirs.max_children, stated.contains_key("max_children"));
+        lower(&mut self.max_tokens, theirs.max_tokens, stated.contains_key("max_tokens"));
+        lower(&mut self.max_usd, theirs.max_usd, stated.contains_key("max_usd"));
         if self.sandbox == SandboxChoice::Off && stated.contains_key("sandbox") {
             self.sandbox = theirs.sandbox;
         }

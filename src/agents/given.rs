@@ -7,8 +7,9 @@ use bstr::BString;
 
 use super::Agents;
 use crate::git::{self, Oid, Repository};
+use crate::host::Rights;
 use crate::refusal::{Code, Refusal};
-use crate::request::{Given, Globs, Inputs};
+use crate::request::{Given, Globs, Inputs, Plan};
 use crate::store::Record;
 use crate::text;
 
@@ -25,11 +26,12 @@ pub fn check_text(field: &str, text: &str, inputs: &Inputs) -> Result<()> {
                 .set(field, format!("<{field}>"))
         );
     }
-    let bytes =
-        text.len() + inputs.notes.iter().map(|(name, note)| name.len() + note.len()).sum::<usize>();
+    let bytes = text.len()
+        + inputs.messages.iter().map(|it| it.text.len()).sum::<usize>()
+        + inputs.notes.iter().map(|(name, note)| name.len() + note.len()).sum::<usize>();
     if bytes > MAX_TEXT_BYTES {
         let problem = format!(
-            "`{field}` and `inputs.notes` are {bytes} bytes together, over the limit of 2 MB"
+            "`{field}`, notes and messages are {bytes} bytes together, over the limit of 2 MB"
         );
         bail!(Refusal::new(
             Code::TooLarge,
@@ -81,6 +83,17 @@ pub fn check_commands(field: &str, commands: &[String]) -> Result<()> {
     Ok(())
 }
 
+pub fn check_allowed(rights: &Rights, field: &str, scripts: &[String]) -> Result<()> {
+    match scripts.iter().find_map(|script| rights.rule_against(script)) {
+        Some(rule) => {
+            let problem =
+                format!("`{field}` runs a command that the caller's rule Bash({rule}) denies");
+            bail!(Refusal::new(Code::NotAllowed, problem, "Leave that command out"))
+        }
+        None => Ok(()),
+    }
+}
+
 pub fn globs(field: &str, patterns: &[String], repository: &Repository) -> Result<Globs> {
     if patterns.len() > MAX_GLOBS || patterns.iter().any(|it| it.len() > 4096) {
         let problem = format!("`{field}` holds over {MAX_GLOBS} globs, or one over 4 KB");
@@ -104,8 +117,8 @@ fn replaced(patterns: &[String], wrong: &str, meant: &str) -> Vec<String> {
 }
 
 /// Refuses a positive glob that matches nothing, and suggests what it may have meant.
-pub fn check_matches(files: &Globs, paths: &BTreeSet<BString>) -> Result<()> {
-    let all = || paths.iter().map(|path| path.as_slice());
+pub fn check_matches(files: &Globs, paths: &BTreeSet<BString>, rights: &Rights) -> Result<()> {
+    let all = || paths.iter().map(|path| path.as_slice()).filter(|path| rights.can_read(path));
     // The whole of an empty tree is still the whole tree.
     let Some(pattern) = files.unmatched(all()).into_iter().find(|it| *it != "**") else {
         return Ok(());
@@ -118,7 +131,7 @@ pub fn check_matches(files: &Globs, paths: &BTreeSet<BString>) -> Result<()> {
     let names: BTreeSet<_> = names.filter_map(|name| str::from_utf8(name).ok()).collect();
     let meant = deeper.as_deref().or_else(|| text::nearest(body, names)).unwrap_or("<glob>");
     let problem = format!("in `inputs.files`, {pattern:?} matches no file");
-    let remedy = "Globs start at the repository root and skip git-ignored files; a file to be created belongs in `write`";
+    let remedy = "Globs start at the repository root and skip files that git ignores or you may not read; a file to be created belongs in `write`";
     bail!(
         Refusal::invalid(problem, remedy)
             .set("inputs.files", replaced(files.patterns(), pattern, meant))
@@ -126,14 +139,10 @@ pub fn check_matches(files: &Globs, paths: &BTreeSet<BString>) -> Result<()> {
 }
 
 /// Refuses a diff that would show nothing, which a reviewer would report as no findings.
-pub fn check_diff(
-    repository: &Repository,
-    given: &Given,
-    snapshot: &Oid,
-    files: &Globs,
-) -> Result<()> {
+pub fn check_diff(plan: &Plan, given: &Given, snapshot: &Oid, files: &Globs) -> Result<()> {
     let Some((revision, base)) = &given.diff else { return Ok(()) };
-    let differences = repository.differences(base, snapshot)?;
+    let mut differences = plan.repository.differences(base, snapshot)?;
+    differences.retain(|it| plan.rights.can_read(&it.path));
     if !differences.iter().any(|it| files.shows_in_diff(&it.path)) {
         let scope = if differences.is_empty() { "" } else { " within `inputs.files`" };
         let problem =

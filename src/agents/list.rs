@@ -24,7 +24,8 @@ impl Agents {
             .unset("cursor")
         })?;
         let is_wanted = |record: &Record| {
-            args.status.is_none_or(|status| record.status == status)
+            self.concerns_caller(record)
+                && args.status.is_none_or(|status| record.status == status)
                 && args
                     .name
                     .as_ref()

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
-use super::{Agents, given};
+use super::{Agents, given, nested};
 use crate::context::prompt;
 use crate::os::fifo::Fifo;
 use crate::os::files;
@@ -41,7 +41,8 @@ impl Agents {
                 "Call await_agent or cancel_agent first"
             ));
         }
-        plan.backend.check_ready()?;
+        plan.check_ready()?;
+        plan.caps.admit(&store.spend(&record.account)?, 0)?;
         let tenure = Tenure::try_take(&agent)?
             .filter(|_| store.get(id).is_ok_and(|it| it.status.has_ended()));
         let Some(tenure) = tenure else {
@@ -61,7 +62,7 @@ impl Agents {
         let mut message = self.compose(args, &inputs, &plan, &record)?;
         if args.rebase {
             keep_rebased(store, &plan, &mut record)?;
-            if plan.backend.is_agent() {
+            if !plan.backend.is_script() {
                 message.text.insert_str(0, &prompt::rebased(&record.conflicted));
             }
         }
@@ -88,11 +89,22 @@ impl Agents {
         record: &Record,
     ) -> Result<Message> {
         let repository = &plan.repository;
+        given::check_allowed(&plan.rights, "inputs.commands", &inputs.commands)?;
+        if plan.backend.is_script() {
+            given::check_allowed(&plan.rights, "text", std::slice::from_ref(&args.text))?;
+        }
+        if !record.spawners.is_empty() && (args.rebase || inputs.diff.is_some()) {
+            bail!(nested::not_for_a_child(
+                "have its own child rebased or given a diff",
+                "Spawn a new one"
+            ));
+        }
         if !inputs.files.is_empty() {
             let added = given::globs("inputs.files", &inputs.files, repository)?;
             given::check_matches(
                 &added,
                 &repository.listing(&record.snapshot)?.into_keys().collect(),
+                &plan.rights,
             )?;
         }
         let files = given::globs(
@@ -101,7 +113,7 @@ impl Agents {
             repository,
         )?;
         let mut given = self.given(inputs, repository, Some(&record.snapshot))?;
-        given::check_diff(repository, &given, &record.snapshot, &files)?;
+        given::check_diff(plan, &given, &record.snapshot, &files)?;
         given.files.clone_from(&inputs.files);
         Ok(Message { kind: MessageKind::FollowUp, text: args.text.clone(), given })
     }

@@ -6,13 +6,15 @@ mod given;
 mod list;
 mod merge;
 mod message;
+mod nested;
+mod planning;
 mod spawn;
 mod wait;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use crate::git::Repository;
 use crate::host::Caller;
@@ -71,6 +73,13 @@ impl Agents {
 
     /// The working tree that a call is about: the caller's own, or the one that it names.
     fn repository(&self, caller: &Caller, named: Option<&str>) -> Result<Repository> {
+        if let Some(spawner) = self.spawner()? {
+            ensure!(
+                named.is_none(),
+                nested::not_for_a_child("name a `repo`", "Leave it out").unset("repo")
+            );
+            return Ok(spawner.plan.repository);
+        }
         let own = Repository::discover(&self.directory).map(|start| {
             let moved = caller.directory(&start).and_then(|it| Repository::discover(&it).ok());
             moved.filter(|it| it.common_dir == start.common_dir).unwrap_or(start)
@@ -100,13 +109,17 @@ impl Agents {
     /// The true state of the child that `field` names.
     fn find(&self, field: &str, id: &str) -> Result<Record> {
         let store = self.store()?;
-        if let Some(record) = store.find(id.trim())? {
+        if let Some(record) = store.find(id.trim())?.filter(|it| self.concerns_caller(it)) {
             return supervisor::current(store, record);
         }
         let recent = Repository::discover(&self.directory)
             .and_then(|it| store.page(&it.common_dir, i64::MAX, 200));
-        let recent: Vec<_> =
-            recent.unwrap_or_default().into_iter().map(|(_, record)| record).collect();
+        let recent: Vec<_> = recent
+            .unwrap_or_default()
+            .into_iter()
+            .map(|(_, record)| record)
+            .filter(|it| self.concerns_caller(it))
+            .collect();
         let named =
             recent.iter().find(|it| it.name.as_deref() == Some(id)).map(|it| it.id.as_str());
         let meant = named.or_else(|| text::nearest(id, recent.iter().map(|it| it.id.as_str())));

@@ -47,7 +47,7 @@ impl Login {
         self.environment.insert(name.into(), value.into());
     }
 
-    pub(super) fn reach(&mut self, url: &str) {
+    pub fn reach(&mut self, url: &str) {
         self.hosts.extend(HostRule::for_url(url));
     }
 }

@@ -2,9 +2,11 @@
 
 mod claude;
 mod codex;
+mod configured;
 mod login;
 mod shell;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
@@ -12,6 +14,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use configured::Configured;
 pub use login::Login;
 
 use crate::evidence::Entry;
@@ -29,6 +32,25 @@ pub enum BackendKind {
     Claude,
     Codex,
     Shell,
+    /// One from the settings.
+    Configured,
+}
+
+/// A conversation to start from, in its CLI's own format. Paths are from the child's home.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Seed {
+    /// A Claude Code transcript.
+    Transcript(PathBuf),
+    /// A Codex thread, whose rollouts are in place.
+    Thread(String),
+    /// Codex history items, one on each line.
+    Items(PathBuf),
+}
+
+/// How a child's CLI reaches an MCP server.
+pub enum McpLink {
+    Local { program: PathBuf, arguments: Vec<String> },
+    Remote { url: String, kind: String, headers: BTreeMap<String, String> },
 }
 
 impl fmt::Display for BackendKind {
@@ -50,6 +72,9 @@ pub struct Stage<'a> {
     pub session: Option<&'a Session>,
     /// What this run has used before this turn.
     pub spent: Usage,
+    /// What its parent may still spend.
+    pub spare_usd: f64,
+    pub servers: &'a BTreeMap<String, McpLink>,
 }
 
 pub enum Event {
@@ -115,45 +140,78 @@ pub trait Dialogue {
     fn account(&self) -> String;
 }
 
-impl BackendKind {
-    pub const ALL: [Self; 3] = [Self::Claude, Self::Codex, Self::Shell];
-
-    /// An agent has a model and a conversation, and can be steered in mid-turn.
-    pub fn is_agent(self) -> bool {
-        self != Self::Shell
+impl Plan {
+    pub fn backend_name(&self) -> String {
+        self.configured.as_ref().map_or_else(|| self.backend.to_string(), |(name, _)| name.clone())
     }
 
-    pub fn program(self) -> Result<PathBuf> {
-        if self == Self::Shell {
-            return Ok(shell::PROGRAM.into());
-        }
-        let missing = |_| {
-            let problem =
-                format!("`backend` is {self}, but no `{self}` program is on the server's PATH");
-            let other = Self::ALL.into_iter().find(|it| which::which(it.to_string()).is_ok());
-            Refusal::new(Code::BackendMissing, problem, "Install it, or choose another backend")
-                .set("backend", other.unwrap_or(Self::Shell).to_string())
+    fn program(&self) -> Result<PathBuf> {
+        let name = match (&self.configured, self.backend) {
+            (Some((_, configured)), _) => configured.command.first().cloned().unwrap_or_default(),
+            (None, BackendKind::Shell) => return Ok(shell::PROGRAM.into()),
+            (None, kind) => kind.to_string(),
         };
-        Ok(which::which(self.to_string()).map_err(missing)?)
+        let missing = |_| {
+            let problem = format!(
+                "`backend` is {}, but no `{name}` program is on the server's PATH",
+                self.backend_name()
+            );
+            let other =
+                BackendKind::BUILT_IN.into_iter().find(|it| which::which(it.to_string()).is_ok());
+            Refusal::new(Code::BackendMissing, problem, "Install it, or choose another backend")
+                .set("backend", other.unwrap_or(BackendKind::Shell).to_string())
+        };
+        Ok(which::which(crate::os::files::expand_home(name.as_ref()))
+            .map_err(missing)?
+            .canonicalize()?)
     }
 
     /// Refuses a backend that is missing or logged out, without starting it.
-    pub fn check_ready(self) -> Result<()> {
+    pub fn check_ready(&self) -> Result<()> {
         self.program()?;
-        match self {
-            Self::Claude => claude::Account::load().map(drop),
-            Self::Codex => codex::Account::load().map(drop),
-            Self::Shell => Ok(()),
+        match self.backend {
+            BackendKind::Claude => claude::Account::load().map(drop),
+            BackendKind::Codex => codex::Account::load().map(drop),
+            BackendKind::Shell | BackendKind::Configured => Ok(()),
         }
     }
 
     /// What the child gets of the user's login. Has the vendor's CLI refresh it if it is due.
-    pub fn login(self, home: &Home) -> Result<Login> {
-        match self {
-            Self::Claude => claude::Account::load()?.share(home),
-            Self::Codex => codex::Account::load()?.share(home),
-            Self::Shell => Ok(Login::default()),
+    pub fn login(&self, home: &Home) -> Result<Login> {
+        match (self.backend, &self.configured) {
+            (BackendKind::Claude, _) => claude::Account::load()?.share(home),
+            (BackendKind::Codex, _) => codex::Account::load()?.share(home),
+            (_, Some((_, configured))) => configured.login(),
+            (_, None) => Ok(Login::default()),
         }
+    }
+
+    pub fn prepare(&self, stage: &Stage) -> Result<(Launch, Box<dyn Dialogue>)> {
+        let program = self.program()?;
+        let (mut launch, dialogue) = match (self.backend, &self.configured) {
+            (BackendKind::Claude, _) => claude::prepare(&program, stage)?,
+            (BackendKind::Codex, _) => codex::prepare(&program, stage)?,
+            (_, Some((_, configured))) => configured.prepare(&program, stage),
+            (_, None) => shell::prepare(stage),
+        };
+        for (name, value) in &stage.login.environment {
+            launch.environment.entry(name.clone()).or_insert_with(|| value.clone());
+        }
+        Ok((launch, dialogue))
+    }
+}
+
+impl BackendKind {
+    pub const BUILT_IN: [Self; 3] = [Self::Claude, Self::Codex, Self::Shell];
+
+    /// An agent keeps a conversation, reports its usage and can be steered in mid-turn.
+    pub fn is_agent(self) -> bool {
+        matches!(self, Self::Claude | Self::Codex)
+    }
+
+    /// A script runs what it is given, where the others read it.
+    pub fn is_script(self) -> bool {
+        self == Self::Shell
     }
 
     /// The CLI's own directory within the child's home.
@@ -161,21 +219,8 @@ impl BackendKind {
         match self {
             Self::Claude => Some(claude::DIRECTORY.as_ref()),
             Self::Codex => Some(codex::DIRECTORY.as_ref()),
-            Self::Shell => None,
+            Self::Shell | Self::Configured => None,
         }
-    }
-
-    pub fn prepare(self, stage: &Stage) -> Result<(Launch, Box<dyn Dialogue>)> {
-        let program = self.program()?.canonicalize()?;
-        let (mut launch, dialogue) = match self {
-            Self::Claude => claude::prepare(&program, stage)?,
-            Self::Codex => codex::prepare(&program, stage)?,
-            Self::Shell => shell::prepare(stage),
-        };
-        for (name, value) in &stage.login.environment {
-            launch.environment.entry(name.clone()).or_insert_with(|| value.clone());
-        }
-        Ok((launch, dialogue))
     }
 
     /// A model API's error, with what to do about it.

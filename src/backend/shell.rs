@@ -14,7 +14,8 @@ pub const PROGRAM: &str = "/bin/sh";
 const KEPT_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
-struct Script {
+pub struct Script {
+    reads_prompt: bool,
     head: Vec<u8>,
     tail: VecDeque<u8>,
     cut: bool,
@@ -24,8 +25,19 @@ pub fn prepare(stage: &Stage) -> (Launch, Box<dyn Dialogue>) {
     (Launch::new(PROGRAM.as_ref(), [stage.script.to_string_lossy()]), Box::new(Script::default()))
 }
 
+impl Script {
+    /// A command that takes its prompt on standard input, and is otherwise read like a script.
+    pub fn prompted() -> Self {
+        Self { reads_prompt: true, ..Self::default() }
+    }
+}
+
 impl Dialogue for Script {
-    fn say(&mut self, _: &str, _: &mut Effects) {}
+    fn say(&mut self, text: &str, effects: &mut Effects) {
+        if self.reads_prompt {
+            effects.input.extend(text.as_bytes());
+        }
+    }
 
     fn hear(&mut self, lines: &[u8], effects: &mut Effects) {
         for piece in
@@ -44,10 +56,8 @@ impl Dialogue for Script {
         if code == 0 {
             return Ok(self.account());
         }
-        let detail = format!(
-            "the script exited with code {code}. {}",
-            crate::text::tail(stderr.trim(), 500)
-        );
+        let detail =
+            format!("it exited with code {code}. {}", crate::text::tail(stderr.trim(), 500));
         Err(Failure::new(
             if code > 128 { Reason::Crashed } else { Reason::BackendError },
             detail.trim(),

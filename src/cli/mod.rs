@@ -27,6 +27,9 @@ enum Command {
     /// Run one child to its end
     #[command(hide = true)]
     Supervise { id: String, state: PathBuf, settings: PathBuf },
+    /// Join a child to an MCP server outside its sandbox
+    #[command(hide = true)]
+    Relay { socket: PathBuf },
     /// Stand outside one sandbox
     #[command(hide = true)]
     Warden,
@@ -51,6 +54,7 @@ pub fn main() -> ExitCode {
         Command::Supervise { id, state, settings } => {
             supervisor::main(Home { settings, state }, &id.into())
         }
+        Command::Relay { socket } => supervisor::relay(&socket),
         Command::Warden => sandbox::warden::main(),
         Command::Enter { forward, command } => sandbox::bubblewrap::enter(&forward, &command),
     };

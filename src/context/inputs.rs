@@ -3,14 +3,18 @@
 use std::io::{Read, Seek};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
+use super::inherited;
 use super::manifest::{self, Item};
 use crate::evidence::{self, Attention, Runner};
 use crate::git::Oid;
 use crate::os::files;
 use crate::request::Plan;
 use crate::store::{AgentFiles, AgentId, Log, Message, MessageKind, Store};
+use crate::text;
+
+const MAX_INHERITED_BYTES: u64 = 50 << 20;
 
 pub struct InputFile {
     /// Relative to `$OFFSHOOT_INPUTS`.
@@ -81,12 +85,35 @@ impl Supplier<'_> {
                 put("agent", &format!("agents/{id}/{name}"), &content, Some(about))?;
             }
         }
+        for what in self.plan.inherit.iter().filter(|_| message.kind == MessageKind::Task) {
+            let mut room = MAX_INHERITED_BYTES;
+            for (name, path) in inherited::locate(*what, self.plan.host, &self.plan.repository) {
+                let Some(left) = room.checked_sub(path.metadata()?.len()) else {
+                    bail!("`inputs.inherit` is over 50 MB, at {}", path.display());
+                };
+                room = left;
+                put(
+                    &text::label(what),
+                    &name,
+                    &std::fs::read(&path)?,
+                    Some(format!("of the user's {}", text::label(what))),
+                )?;
+                std::fs::set_permissions(
+                    self.agent.inputs().join(name),
+                    path.metadata()?.permissions(),
+                )?;
+            }
+        }
         let describe = |item: &Item| InputFile {
             name: item.name.clone(),
             about: item.note.clone().unwrap_or_else(|| "a note".into()),
             bytes: item.bytes,
         };
-        let files = items[1..].iter().map(describe).collect();
+        let files = items[1..]
+            .iter()
+            .filter(|it| it.kind != "skills" || it.name.ends_with("/SKILL.md"))
+            .map(describe)
+            .collect();
         manifest::add(self.agent, items)?;
         Ok(Delivery { script: self.agent.inputs().join(script), files })
     }
@@ -95,7 +122,7 @@ impl Supplier<'_> {
     fn patch(&self, source: &Plan, old: &Oid, new: &Oid) -> Result<(Vec<u8>, String)> {
         let repository = &source.repository;
         let (new, _, left_out) =
-            repository.narrow(old, new, |path| self.plan.files.shows_in_diff(path))?;
+            repository.narrow(old, new, |path| self.plan.shows_in_diff(path))?;
         let (mut file, mut patch) = (tempfile::tempfile_in(self.store.home.scratch())?, Vec::new());
         repository.write_patch(old, &new, file.try_clone()?)?;
         file.rewind()?;
@@ -114,15 +141,21 @@ impl Supplier<'_> {
             "cause": record.cause,
             "checks": evidence::observed(&agent)?.checks,
         });
-        let claim = evidence::Source::claim(&agent).read_all()?;
-        Ok(vec![
+        let mut work = vec![
             ("diff.patch", patch, format!("what agent {id} changed{left_out}")),
             (
                 "checks.json",
                 serde_json::to_vec_pretty(&outcome)?,
                 format!("what Offshoot observed of agent {id}"),
             ),
-            ("result.txt", claim, format!("what agent {id} claims, unverified")),
-        ])
+        ];
+        if !self.plan.role.as_ref().is_some_and(|role| role.reviews) {
+            work.push((
+                "result.txt",
+                evidence::Source::claim(&agent).read_all()?,
+                format!("what agent {id} claims, unverified"),
+            ));
+        }
+        Ok(work)
     }
 }

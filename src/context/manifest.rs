@@ -1,6 +1,6 @@
 //! The record of everything that went into a child.
 
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -22,6 +22,29 @@ pub struct Item {
 }
 
 impl Item {
+    pub fn of_file(
+        kind: &str,
+        name: &str,
+        file: &std::path::Path,
+        note: Option<String>,
+    ) -> Result<Self> {
+        let (mut reader, mut hash, mut bytes) =
+            (BufReader::new(std::fs::File::open(file)?), Sha256::new(), 0);
+        while let chunk @ [_, ..] = reader.fill_buf()? {
+            hash.update(chunk);
+            let length = chunk.len();
+            reader.consume(length);
+            bytes += length;
+        }
+        Ok(Self {
+            kind: kind.into(),
+            name: name.into(),
+            bytes,
+            sha256: hex::encode(hash.finalize()),
+            note,
+        })
+    }
+
     pub fn new(kind: &str, name: &str, content: &[u8], note: Option<String>) -> Self {
         let sha256 = hex::encode(Sha256::digest(content));
         Self { kind: kind.into(), name: name.into(), bytes: content.len(), sha256, note }
@@ -50,6 +73,9 @@ pub fn render(agent: &AgentFiles, plan: &Plan, record: &Record, mut out: impl Wr
         "env": confinement.variables,
         "network": confinement.hosts.iter().map(ToString::to_string).collect::<Vec<_>>(),
         "readable": confinement.readable,
+        "mcp": plan.mcp,
+        "inherit": plan.inherit,
+        "role": plan.role.as_ref().map(|role| &role.name),
         "sandbox": confinement.mechanism.name(),
     });
     writeln!(out, "{scope}")?;
@@ -57,7 +83,7 @@ pub fn render(agent: &AgentFiles, plan: &Plan, record: &Record, mut out: impl Wr
         writeln!(out, "{}", serde_json::to_string(&item)?)?;
     }
     let mut listing = plan.repository.listing(&record.snapshot)?;
-    listing.retain(|path, _| plan.files.matches(path));
+    listing.retain(|path, _| plan.shows(path));
     let sizes = plan.repository.sizes(listing.values().map(|entry| &entry.id))?;
     for ((path, entry), bytes) in listing.iter().zip(sizes) {
         writeln!(

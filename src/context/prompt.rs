@@ -8,8 +8,8 @@ use anyhow::Result;
 
 use super::InputFile;
 use crate::os::{self, files};
-use crate::request::Plan;
 use crate::request::replies::Check;
+use crate::request::{Fork, Plan};
 use crate::text;
 
 /// Inputs are quoted in the prompt up to this much in all. The child reads the rest from disk.
@@ -46,6 +46,14 @@ pub fn briefing(plan: &Plan, tree: &Path, directory: &Path) -> Result<String> {
             "You may change or create files that match {write}; any other change is discarded and reported. Use $TMPDIR for scratch work. You need not commit.\n\n"
         )?;
     }
+    if plan.fork != Fork::Fresh {
+        text += "The conversation so far is your parent's, and the call that started you ends it. Your \
+                 parent carries on with its own plan: do only your task. Its tools for starting agents \
+                 are not yours, and a path in that conversation means the same file in your copy.\n\n";
+    }
+    if let Some(role) = plan.role.as_ref().filter(|role| !role.instructions.is_empty()) {
+        write!(text, "Your role:\n{}", quote(&role.name, &role.instructions)?)?;
+    }
     if !plan.checks.is_empty() {
         write!(
             text,
@@ -72,6 +80,21 @@ pub fn briefing(plan: &Plan, tree: &Path, directory: &Path) -> Result<String> {
 pub fn inputs(directory: &Path, files: &[InputFile]) -> Result<String> {
     let (mut text, mut room) = (String::new(), INLINE_BYTES);
     for InputFile { name, about, bytes } in files {
+        if name.starts_with("skills/") {
+            let skill = std::fs::read(directory.join(name))?;
+            let skill = String::from_utf8_lossy(&skill);
+            let about = skill
+                .lines()
+                .find_map(|line| line.strip_prefix("description:"))
+                .unwrap_or_default();
+            writeln!(
+                text,
+                "A skill to read when it applies: {} {}",
+                directory.join(name).display(),
+                text::clip(about, 500)
+            )?;
+            continue;
+        }
         writeln!(text, "Input $OFFSHOOT_INPUTS/{name} ({about}; {bytes} bytes):")?;
         if *bytes <= room {
             room -= bytes;
@@ -81,6 +104,27 @@ pub fn inputs(directory: &Path, files: &[InputFile]) -> Result<String> {
         }
     }
     Ok(text)
+}
+
+/// A text too long for the model's window is cut by its CLI, so it is also given by its `file`.
+pub fn message(is_task: bool, text: &str, file: &Path) -> String {
+    let heading = if is_task { "Your task" } else { "A message from the parent" };
+    let place = if text.len() > INLINE_BYTES {
+        format!(" (also in {})", file.display())
+    } else {
+        String::new()
+    };
+    format!("{heading}{place}:\n{text}")
+}
+
+/// Conversations as text: the one that the child was forked from, and its own.
+pub fn earlier(inherited: &str, own: &str) -> Result<String> {
+    let parts = [("your parent's conversation", inherited), ("your own conversation so far", own)];
+    parts
+        .into_iter()
+        .filter(|(_, text)| !text.is_empty())
+        .map(|(name, text)| quote(name, text))
+        .collect()
 }
 
 pub fn result_format(plan: &Plan) -> String {

@@ -10,7 +10,9 @@ pub fn card(record: &Record) -> Card {
     let queued =
         record.inbox.iter().filter(|message| message.kind == MessageKind::FollowUp).count();
     let waiting = match (record.status, queued) {
-        (Status::Queued, _) => Some("waiting for one of the `max_running` places"),
+        (Status::Queued, _) => {
+            Some(record.paused.as_deref().unwrap_or("waiting for one of the `max_running` places"))
+        }
         (_, 0) => None,
         (status, _) if status.has_ended() => {
             Some("its queued messages are delivered if it is resumed")
@@ -22,7 +24,7 @@ pub fn card(record: &Record) -> Card {
         id: record.id.to_string(),
         name: record.name.as_ref().map(|name| text::clip_escaped(name, 300)),
         fork: record.fork,
-        backend: record.backend.to_string(),
+        backend: record.backend_name.clone(),
         status: record.status,
         reason: record.failure.as_ref().map(|failure| failure.reason),
         detail: detail.map(|detail| text::clip_escaped(detail, 520)),

@@ -105,9 +105,15 @@ impl Runner<'_> {
     }
 
     fn memory(&self, commit: &Oid) -> Result<std::path::PathBuf> {
-        let Plan { repository, checks, confinement, budget, .. } = self.plan;
-        let key =
-            (&repository.root, repository.tree_of(commit)?, checks, confinement, budget.check_time);
+        let Plan { repository, checks, confinement, budget, rights, .. } = self.plan;
+        let key = (
+            &repository.root,
+            repository.tree_of(commit)?,
+            checks,
+            confinement,
+            budget.check_time,
+            rights,
+        );
         Ok(self.home.remembered_checks(serde_json::to_vec(&key)?))
     }
 
@@ -128,7 +134,8 @@ impl Runner<'_> {
     ) -> Result<Vec<Check>> {
         let (workspace, repository) = (Workspace::create(self.home)?, &self.plan.repository);
         let run_all = || {
-            workspace.provision(repository, commit, commit, |_| true)?;
+            workspace
+                .provision(repository, commit, commit, |path| self.plan.rights.can_read(path))?;
             let sandbox = Sandbox::new(&self.plan.confinement, repository, &workspace, self.home)?;
             let mut checks = Vec::new();
             for (position, command) in commands.iter().enumerate() {

@@ -3,6 +3,7 @@
 mod card;
 mod checks;
 mod excerpt;
+pub mod locations;
 mod overview;
 mod paging;
 mod parts;

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::card;
 use crate::os::files;
 use crate::request::Plan;
-use crate::request::replies::{Claimed, Context, Fidelity, Observed, Overview, REPLY_BYTES};
+use crate::request::replies::{Claimed, Context, Observed, Overview, REPLY_BYTES};
 use crate::store::{AgentFiles, Record};
 use crate::text;
 use crate::workspace::{Captured, Workspace};
@@ -40,7 +40,10 @@ pub fn overview(agent: &AgentFiles, record: &Record) -> Result<Overview> {
         claimed,
         observed: Observed::default(),
         context: Context {
-            fidelity: Fidelity::None,
+            fidelity: plan.heritage.fidelity,
+            prefix_kept: plan.heritage.prefix_kept,
+            note: plan.heritage.note,
+            role: plan.role.map(|role| text::clip(&role.name, 100)),
             sandbox: plan.confinement.mechanism.name().into(),
             from: plan.from.map(|id| id.to_string()),
         },
@@ -50,6 +53,7 @@ pub fn overview(agent: &AgentFiles, record: &Record) -> Result<Overview> {
     };
     let mut room = REPLY_BYTES.saturating_sub(text::json_size(&overview) + 1000);
     fit_list(&mut observed.refused_hosts, 8, &mut room, "refused hosts", &mut cut);
+    fit_list(&mut observed.unknown_locations, 8, &mut room, "unknown locations", &mut cut);
     let share = room / 2 / observed.checks.len().max(1);
     for check in &mut observed.checks {
         check.command = text::clip_escaped(&check.command, (share / 4).max(40));

@@ -130,6 +130,9 @@ impl View<'_> {
     }
 
     fn input(&self, name: &str) -> Result<Source> {
+        if name == "conversation" {
+            return Ok(Source::default().file(self.agent.rendered()));
+        }
         let items = manifest::load(self.agent)?;
         let names: Vec<_> = items
             .iter()
@@ -168,15 +171,10 @@ impl View<'_> {
                 .file(self.agent.inputs().join(item.name))
         });
         let own = self.agent.commands();
-        let any = own
-            .segments()
-            .iter()
-            .flatten()
-            .any(|path| path.metadata().is_ok_and(|it| it.len() > 0));
-        Ok(if any {
-            source.text("# Run by the child, as its CLI reported them\n").log(&own)
-        } else {
+        Ok(if own.is_empty() {
             source
+        } else {
+            source.text("# Run by the child, as its CLI reported them\n").log(&own)
         })
     }
 }

@@ -2,6 +2,7 @@
 
 mod command;
 mod diff;
+mod history;
 mod index;
 mod merge;
 mod objects;

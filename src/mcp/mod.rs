@@ -25,7 +25,10 @@ Delegate work to child agents in sandboxed worktrees, and get observed evidence 
 Call spawn_agent (once per child; they run in parallel), await_agent, collect_evidence, then \
 merge_agent. A child sees your uncommitted work, but only what `inputs` names, and changes \
 nothing of yours until you merge. Give `checks`: the verdict rests on them, while a summary is \
-only the child's claim.";
+only the child's claim.
+Choose `fork`: full to add tests or docs to work in progress, or to try several approaches from \
+one point; partial when only the last turns matter; fresh to review, research or design \
+independently (see `role`), since a fork inherits your assumptions along with your context.";
 
 /// The whole result of one call, less its envelope.
 const CALL_BYTES: usize = 31_500;

@@ -37,7 +37,7 @@ pub static ALL: &[Tool] = &[
     Tool {
         name: "spawn_agent",
         description: "Start a child agent in its own sandboxed worktree, copied from your files as \
-            they are now. It gets only what `fork` and `inputs` name. Returns its card at once; \
+            they are now. It gets only what `fork` and `inputs` name: fork full to continue or branch your work, fresh for an independent view. Returns its card at once; \
             it keeps running if this server stops, and unmerged work is kept.",
         effect: Effect::ManagesChildren,
         input: schema::input::<SpawnArgs>,

@@ -13,6 +13,7 @@ use self::combine::Combination;
 use self::journal::Journal;
 use crate::evidence::{self, Attention, Runner};
 use crate::git::{Difference, Oid, Repository};
+use crate::host::Rights;
 use crate::os::files;
 use crate::refusal::{Code, Refusal};
 use crate::request::Plan;
@@ -26,6 +27,7 @@ pub fn merge(
     store: &Store,
     ids: &[AgentId],
     args: &MergeArgs,
+    rights: &Rights,
     attention: Attention,
 ) -> Result<Merge> {
     let plans = ids.iter().map(|id| store.home.agent(id).plan()).collect::<Result<Vec<_>>>()?;
@@ -51,6 +53,18 @@ pub fn merge(
         Combination::applying(store, repository, &current, &records)?
     };
     let differences = repository.differences(&current, &combination.commit)?;
+    if let Some(denied) = differences
+        .iter()
+        .find(|it| combination.conflicts.is_empty() && !rights.can_write(&it.path))
+    {
+        let problem =
+            format!("the merge would change {}, which the caller may not edit", denied.path);
+        bail!(Refusal::new(
+            Code::NotAllowed,
+            problem,
+            "Have the child leave that file alone, or ask the user"
+        ));
+    }
     let mut reply = Merge {
         repo: repository.root.display().to_string(),
         conflicts: combination.conflicts,
@@ -90,9 +104,9 @@ pub fn rebase(store: &Store, plan: &Plan, record: &Record) -> Result<Rebased> {
     let base = combine::base(store, repository, &snapshot, record)?;
     let merged = repository.merge(&base, &snapshot, record.result())?;
     let mut differences = repository.differences(&snapshot, &merged.commit)?.into_iter();
-    if let Some(hidden) = differences.find(|it| {
-        !plan.writable().matches(&it.path) || it.old.is_some() && !plan.files.matches(&it.path)
-    }) {
+    if let Some(hidden) = differences
+        .find(|it| !plan.writable().matches(&it.path) || it.old.is_some() && !plan.shows(&it.path))
+    {
         let problem = format!(
             "`rebase` would put changes in {}, which is outside this child's files",
             hidden.path

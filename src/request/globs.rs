@@ -37,6 +37,14 @@ impl Globs {
         self.include.is_empty()
     }
 
+    pub fn is_everything(&self) -> bool {
+        self.exclude.is_empty()
+            && self
+                .patterns
+                .iter()
+                .any(|it| matches!(it.trim_start_matches("./"), "**" | "**/*" | "." | ""))
+    }
+
     pub fn matches(&self, path: &[u8]) -> bool {
         let path = Candidate::from_bytes(path);
         self.include.is_match_candidate(&path) && !self.exclude.is_match_candidate(&path)

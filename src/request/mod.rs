@@ -9,5 +9,5 @@ mod spawn;
 pub mod validate;
 
 pub use globs::Globs;
-pub use plan::{Budget, Given, Plan};
-pub use spawn::{Fork, Inputs, MoreInputs, SpawnArgs};
+pub use plan::{Budget, Caps, Given, Plan};
+pub use spawn::{Fork, Inherit, Inputs, MoreInputs, SpawnArgs, Speaker, Utterance};

@@ -8,19 +8,31 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::spawn::Limits;
-use super::{Fork, Globs};
-use crate::backend::BackendKind;
+use super::{Fork, Globs, Inherit};
+use crate::backend::{BackendKind, Configured};
+use crate::context::Heritage;
 use crate::git::{Oid, Repository};
+use crate::host::Rights;
 use crate::refusal::{Code, Refusal};
+use crate::role::Role;
 use crate::sandbox::Confinement;
-use crate::store::AgentId;
+use crate::store::{AgentId, Spend};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
     pub repository: Repository,
     pub fork: Fork,
     pub backend: BackendKind,
+    pub configured: Option<(String, Configured)>,
     pub model: Option<String>,
+    pub effort: Option<String>,
+    pub role: Option<Role>,
+    pub heritage: Heritage,
+    /// The caller's vendor, whose memory and skills `inherit` means.
+    pub host: Option<BackendKind>,
+    pub inherit: Vec<Inherit>,
+    pub mcp: Vec<String>,
+    pub rights: Rights,
     pub files: Globs,
     /// `None` follows `files`.
     pub write: Option<Globs>,
@@ -30,6 +42,8 @@ pub struct Plan {
     pub confinement: Confinement,
     pub from: Option<AgentId>,
     pub max_running: usize,
+    pub max_depth: u32,
+    pub caps: Caps,
     /// How long it may go on with no server that cares for it.
     pub abandon_after: Duration,
 }
@@ -37,6 +51,46 @@ pub struct Plan {
 impl Plan {
     pub fn writable(&self) -> &Globs {
         self.write.as_ref().unwrap_or(&self.files)
+    }
+
+    /// Whether the child is given the snapshot's file at `path`.
+    pub fn shows(&self, path: &[u8]) -> bool {
+        self.files.matches(path) && self.rights.can_read(path)
+    }
+
+    pub fn shows_in_diff(&self, path: &[u8]) -> bool {
+        self.files.shows_in_diff(path) && self.rights.can_read(path)
+    }
+}
+
+/// What all of one parent's children may use in a day.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Caps {
+    pub children: u32,
+    pub tokens: u64,
+    pub usd: f64,
+}
+
+impl Caps {
+    /// Refuses a further run if there is no room for it. Returns the tokens that are left.
+    pub fn admit(&self, spend: &Spend, new_children: u32) -> Result<u64> {
+        let caps = [
+            ("max_children", spend.children + new_children > self.children),
+            ("max_tokens", spend.tokens >= self.tokens),
+            ("max_usd", spend.usd >= self.usd),
+        ];
+        if let Some((name, _)) = caps.into_iter().find(|it| it.1) {
+            let Spend { children, tokens, usd } = spend;
+            let problem = format!(
+                "this parent has reached `{name}`: {children} children, {tokens} tokens and ${usd:.2} in 24 hours"
+            );
+            bail!(Refusal::new(
+                Code::NotAllowed,
+                problem,
+                "Ask the user to raise it in Offshoot's settings"
+            ));
+        }
+        Ok(self.tokens - spend.tokens)
     }
 }
 

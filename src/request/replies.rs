@@ -170,6 +170,9 @@ pub struct Observed {
     /// What the child tried to reach in vain, each with the setting that would allow it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub refused_hosts: Vec<RefusedHost>,
+    /// Locations in a review's findings that do not exist.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unknown_locations: Vec<String>,
     pub usage: Usage,
 }
 
@@ -235,6 +238,10 @@ impl From<&String> for RefusedHost {
 #[derive(Serialize, JsonSchema)]
 pub struct Context {
     pub fidelity: Fidelity,
+    /// For a native full fork: whether it repeats its parent's prompt prefix.
+    pub prefix_kept: Option<bool>,
+    pub note: Option<String>,
+    pub role: Option<String>,
     pub sandbox: String,
     /// The child whose result this one started from. A merge brings both.
     pub from: Option<String>,

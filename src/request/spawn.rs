@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 pub struct SpawnArgs {
     /// What to do. For the shell backend, a sh script.
     pub task: String,
-    /// How much of your conversation the child gets: none, a slice or all.
+    /// Your conversation: fresh gives none, partial a slice, full all of it.
     pub fork: Fork,
     /// The whitelist. The child can read nothing else.
     pub inputs: Inputs,
@@ -22,10 +22,12 @@ pub struct SpawnArgs {
     pub checks: Vec<String>,
     /// JSON Schema for the child's result.
     pub output_schema: Option<Map<String, Value>>,
-    /// claude, codex or shell. Default: your own.
+    /// explore, plan, general, reviewer, researcher, designer, or an agent file's name.
+    pub role: Option<String>,
+    /// claude, codex, shell or a configured one. Default: your own.
     pub backend: Option<String>,
     pub model: Option<String>,
-    /// Start from this ended child's result.
+    /// Start from this ended child's result, and fork its conversation instead.
     pub from: Option<String>,
     #[serde(default)]
     pub limits: Limits,
@@ -72,6 +74,39 @@ pub struct Inputs {
     /// Hosts, of those that the settings allow.
     #[serde(default)]
     pub network: Vec<String>,
+    /// MCP servers, of those that the settings allow.
+    #[serde(default)]
+    pub mcp: Vec<String>,
+    #[serde(default)]
+    pub inherit: Vec<Inherit>,
+    /// For partial: the last N user turns.
+    #[schemars(range(min = 1))]
+    pub turns: Option<u32>,
+    /// For partial, in place of turns.
+    #[serde(default)]
+    pub messages: Vec<Utterance>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Inherit {
+    History,
+    Memory,
+    Skills,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Utterance {
+    pub role: Speaker,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Speaker {
+    User,
+    Assistant,
 }
 
 /// More inputs, as in spawn_agent.

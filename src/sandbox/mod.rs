@@ -38,6 +38,8 @@ const HARMLESS_VARIABLES: &str = "LANG LANGUAGE LC_ALL LC_CTYPE TZ USER LOGNAME 
 pub struct Confinement {
     pub mechanism: Mechanism,
     pub readable: Vec<PathBuf>,
+    /// What the caller may not read, wherever it lies.
+    pub hidden: Vec<PathBuf>,
     pub hosts: Vec<HostRule>,
     /// Variables passed on by name; their values come from the server.
     pub variables: Vec<String>,
@@ -90,7 +92,7 @@ impl Sandbox {
     ) -> Result<Self> {
         let mut private = repository.worktrees()?;
         private.extend([&repository.root, &repository.common_dir, &home.state].map(PathBuf::clone));
-        private.extend(host::directories());
+        private.extend(host::directories().into_iter().chain(confinement.hidden.clone()));
         private.push(home.settings.clone());
         let mut policy = Policy::new(confinement, repository, workspace, private);
 

@@ -105,9 +105,14 @@ impl AgentFiles {
         self.0.join("manifest.json")
     }
 
-    /// The first prompt, for a follow-up to a child whose CLI saved no conversation.
-    pub fn opening(&self) -> PathBuf {
-        self.0.join("opening.txt")
+    /// The conversation that it was forked from, as files for its home directory.
+    pub fn seed(&self) -> PathBuf {
+        self.0.join("seed")
+    }
+
+    /// The same as text.
+    pub fn rendered(&self) -> PathBuf {
+        self.0.join("conversation.txt")
     }
 
     /// The conversation, in its backend's own format.

@@ -41,6 +41,10 @@ impl Log {
         segments
     }
 
+    pub fn is_empty(&self) -> bool {
+        files::children(&self.0).all(|segment| segment.metadata().is_ok_and(|it| it.len() == 0))
+    }
+
     pub fn append(&self) -> io::Result<LogWriter> {
         fs::create_dir_all(&self.0)?;
         LogWriter::open(self.0.clone(), self.numbers().pop().unwrap_or(0))

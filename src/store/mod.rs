@@ -1,5 +1,6 @@
 //! The state that all of Offshoot's processes share: one SQLite database and each child's files.
 
+mod family;
 mod home;
 mod log;
 mod record;
@@ -13,6 +14,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 
+pub use family::Spend;
 pub use home::{AgentFiles, Home};
 pub use log::{Log, LogWriter};
 pub use record::{AgentId, Ancestor, Applied, Failure, Message, MessageKind, Record, Session};
@@ -33,6 +35,7 @@ const MIGRATIONS: &[&str] = &["
         UNIQUE (repository, key)
     );
     CREATE INDEX agents_by_repository ON agents (repository, seq);
+    CREATE INDEX agents_by_account ON agents (record ->> '$.account');
     CREATE INDEX active_agents ON agents (ticket) WHERE ticket IS NOT NULL;
 "];
 

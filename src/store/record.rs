@@ -37,7 +37,12 @@ pub struct Record {
     pub name: Option<String>,
     pub fork: Fork,
     pub backend: BackendKind,
+    pub backend_name: String,
     pub root: PathBuf,
+    /// The conversation, or else the server, whose caps it counts against.
+    pub account: String,
+    /// The children above it, outermost first, if a child spawned it.
+    pub spawners: Vec<AgentId>,
     /// A hash of the spawn's arguments, to tell a repeat from a reuse of its key.
     pub fingerprint: String,
     pub created_at: u64,
@@ -72,6 +77,10 @@ pub struct Record {
     pub run: u32,
     pub inbox: Vec<Message>,
     pub cancel_requested: bool,
+    /// Why it waits although it has a place.
+    pub paused: Option<String>,
+    /// When its time runs out, in Unix seconds.
+    pub deadline: u64,
     /// Set from before the child first runs there until its work is captured.
     pub workspace: Option<PathBuf>,
     /// The conversation in progress, and the last one that was saved.
@@ -144,7 +153,10 @@ impl Record {
             name: None,
             fork: plan.fork,
             backend: plan.backend,
+            backend_name: plan.backend_name(),
             root: plan.repository.root.clone(),
+            account: String::new(),
+            spawners: Vec::new(),
             fingerprint: String::new(),
             created_at: os::now(),
             ended_at: None,
@@ -167,6 +179,8 @@ impl Record {
             run: 1,
             inbox: vec![task],
             cancel_requested: false,
+            paused: None,
+            deadline: 0,
             workspace: None,
             live_session: None,
             session: None,

@@ -1,7 +1,10 @@
 //! One child's life, from queued to ended, in a detached process of its own.
 
+mod briefing;
 mod ending;
+mod outage;
 mod queue;
+mod relay;
 mod run;
 mod session;
 mod turn;
@@ -14,6 +17,7 @@ use std::process::Stdio;
 use anyhow::Result;
 
 pub use ending::{finish, secure};
+pub use relay::{PARENT_VARIABLE, relay};
 pub use vigil::Patron;
 pub use waiting::{current, watch};
 

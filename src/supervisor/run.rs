@@ -3,19 +3,19 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 
 use super::secure;
 use super::turn::Turn;
 use super::vigil::Vigil;
 use crate::context::manifest::{self, Item};
-use crate::context::{Supplier, prompt};
+use crate::context::prompt;
 use crate::evidence::{self, Attention, Runner};
 use crate::os::files;
-use crate::request::Plan;
 use crate::request::replies::{Check, Reason, Status, Usage};
+use crate::request::{Inherit, Plan};
 use crate::sandbox::Sandbox;
-use crate::store::{AgentFiles, AgentId, Failure, Message, MessageKind, Store};
+use crate::store::{AgentFiles, AgentId, Failure, Store};
 use crate::text;
 use crate::workspace::Workspace;
 
@@ -30,6 +30,7 @@ pub struct Run<'a> {
     pub(super) script: PathBuf,
     pub(super) time_left: Duration,
     pub(super) spent: Usage,
+    pub(super) queued_at_millis: u128,
     repairs_left: u32,
 }
 
@@ -44,6 +45,7 @@ impl<'a> Run<'a> {
             script: PathBuf::new(),
             time_left: plan.budget.time,
             spent: Usage::default(),
+            queued_at_millis: super::outage::millis(),
             repairs_left: plan.budget.repairs,
             plan,
         }
@@ -57,7 +59,7 @@ impl<'a> Run<'a> {
     pub fn carry_out(&mut self) -> Result<()> {
         let mut feedback = String::new();
         // A script cannot read a complaint, and running it again would repeat its edits.
-        let mut may_restate = self.plan.backend.is_agent();
+        let mut may_restate = !self.plan.backend.is_script();
         loop {
             let answer = self.take_turn(std::mem::take(&mut feedback))?;
             if !self.store.get(self.id)?.inbox.is_empty() {
@@ -70,7 +72,7 @@ impl<'a> Run<'a> {
                 .map(|schema| evidence::result::extract(schema, &answer))
             {
                 None => {}
-                Some(Ok(result)) => files::save(&self.agent.result(), &result)?,
+                Some(Ok(result)) => self.keep_result(result)?,
                 Some(Err(problem)) if std::mem::take(&mut may_restate) => {
                     feedback = prompt::invalid_result(&self.plan, &problem);
                     continue;
@@ -121,11 +123,11 @@ impl<'a> Run<'a> {
             record.clone()
         })?;
         // A script is one message; an agent reads all that have come.
-        let is_agent = self.plan.backend.is_agent();
-        let count = if is_agent {
-            record.inbox.len()
+        let waiting = record.inbox.len();
+        let mut count = if self.plan.backend.is_script() {
+            waiting.min(prompt.is_empty().into())
         } else {
-            record.inbox.len().min(prompt.is_empty().into())
+            waiting
         };
         for message in &record.inbox[..count] {
             self.widen(message)?;
@@ -133,77 +135,24 @@ impl<'a> Run<'a> {
         }
         if self.site.is_none() {
             self.set_up()?;
-            if let (Some((_, sandbox)), Some(_)) = (&self.site, &record.session) {
-                prompt.insert_str(0, &prompt::moved(sandbox.directory()));
-            }
+            prompt.insert_str(0, &self.orientation()?);
         }
-        if is_agent && record.session.is_none() {
-            prompt = self.opening()? + &prompt;
-            files::replace(&self.agent.opening(), &prompt)?;
-        }
-        let mut delivered = count;
+        let mut tries = 0;
         loop {
+            let was_paused = self.spent.turns == 0 && self.sit_out_outage(tries)?;
             let turn =
-                Turn::start(self, &prompt, std::mem::take(&mut delivered)).and_then(Turn::complete);
+                Turn::start(self, &prompt, std::mem::take(&mut count)).and_then(Turn::complete);
             secure(self.store, self.id)?;
             let turn = turn?;
             self.keep_account(&turn.account)?;
-            match turn.failure {
-                None => return Ok(turn.account),
-                Some(_) if turn.has_newer_login => prompt = prompt::CARRY_ON.into(),
-                Some(failure) => bail!(failure),
+            let Some(failure) = turn.failure else { return Ok(turn.account) };
+            // A child that was paused and has cost nothing goes back to waiting.
+            if !(turn.has_newer_login
+                || self.report_outage(&failure)? && was_paused && self.spent.turns == 0)
+            {
+                bail!(failure);
             }
-        }
-    }
-
-    /// Adds a message's files to the whitelist. The next workspace holds them.
-    fn widen(&mut self, message: &Message) -> Result<()> {
-        if !message.given.files.is_empty() {
-            let patterns = [self.plan.files.patterns(), &message.given.files].concat();
-            self.plan.files = patterns.try_into().map_err(|bad| anyhow!("{bad}"))?;
-            self.agent.save_plan(&self.plan)?;
-            self.site.take().iter().for_each(|(workspace, _)| workspace.remove());
-        }
-        Ok(())
-    }
-
-    /// Puts a message's inputs in place, and returns its share of the prompt.
-    pub(super) fn deliver(&mut self, message: &Message) -> Result<String> {
-        let snapshot = &self.store.get(self.id)?.snapshot;
-        let delivery = self.attending(|attention| {
-            Supplier {
-                store: self.store,
-                agent: &self.agent,
-                plan: &self.plan,
-                snapshot,
-                attention,
-            }
-            .supply(message)
-        })?;
-        self.script = delivery.script;
-        if !self.plan.backend.is_agent() {
-            return Ok(message.text.clone());
-        }
-        let heading = match message.kind {
-            MessageKind::Task => "Your task:",
-            MessageKind::FollowUp => "A message from the parent:",
-        };
-        let mut text = prompt::inputs(&self.agent.inputs(), &delivery.files)?;
-        if !message.given.files.is_empty() {
-            text +=
-                &format!("You now also have the files that match {:?}.\n\n", message.given.files);
-        }
-        Ok(format!("{text}{heading}\n{}{}\n", message.text, prompt::result_format(&self.plan)))
-    }
-
-    /// What comes before the first message of a conversation.
-    fn opening(&self) -> Result<String> {
-        match (files::if_present(std::fs::read_to_string(self.agent.opening()))?, &self.site) {
-            (Some(unanswered), _) => Ok(unanswered + "\n"),
-            (None, Some((workspace, sandbox))) => {
-                prompt::briefing(&self.plan, &workspace.tree(), sandbox.directory())
-            }
-            (None, None) => bail!("there is no workspace"),
+            (prompt, tries) = (prompt::CARRY_ON.into(), tries + 1);
         }
     }
 
@@ -212,7 +161,14 @@ impl<'a> Run<'a> {
         let workspace = Workspace::create(home)?;
         let start = record.kept.as_ref().unwrap_or(&record.snapshot);
         let sandbox = workspace
-            .provision(&plan.repository, &record.snapshot, start, |path| plan.files.matches(path))
+            .provision(&plan.repository, &record.snapshot, start, |path| plan.shows(path))
+            .and_then(|()| {
+                if plan.inherit.contains(&Inherit::History) {
+                    plan.repository
+                        .share_history(&record.snapshot, &workspace.tree().join(".git"))?;
+                }
+                plan.configured.iter().try_for_each(|(_, it)| it.furnish(&workspace.home()))
+            })
             .and_then(|()| Sandbox::new(&plan.confinement, &plan.repository, &workspace, home));
         let sandbox = sandbox.inspect_err(|_| workspace.remove())?;
         self.site = Some((workspace, sandbox));
@@ -223,6 +179,20 @@ impl<'a> Run<'a> {
         files::if_present(std::fs::remove_file(self.agent.result()))?;
         files::replace(&self.agent.summary(), account)?;
         self.store.update(self.id, |record| record.summary = text::clip(account.trim_start(), 2000))
+    }
+
+    fn keep_result(&self, mut result: serde_json::Value) -> Result<()> {
+        if self.plan.role.as_ref().is_some_and(|role| role.reviews) {
+            let mut observed = evidence::observed(&self.agent)?;
+            observed.unknown_locations = evidence::locations::mark(
+                &self.plan,
+                &self.store.get(self.id)?,
+                self.store,
+                &mut result,
+            )?;
+            files::save(&self.agent.outcome(), &observed)?;
+        }
+        files::save(&self.agent.result(), &result)
     }
 
     fn check(&self) -> Result<Vec<Check>> {
@@ -244,7 +214,7 @@ impl<'a> Run<'a> {
         Ok(observed.checks)
     }
 
-    fn attending<T>(&self, work: impl FnOnce(Attention) -> T) -> T {
+    pub(super) fn attending<T>(&self, work: impl FnOnce(Attention) -> T) -> T {
         let is_wanted = &|| self.vigil.reason_to_stop().is_none();
         work(Attention { bell: Some(&self.vigil.bell), interval: self.vigil.interval(), is_wanted })
     }

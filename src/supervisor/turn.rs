@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
+use super::relay::Relays;
 use super::run::Run;
 use super::session;
 use crate::backend::{Dialogue, Effects, Event, Login, Stage};
@@ -28,6 +29,7 @@ pub struct Turn<'r, 'a> {
     recorder: Recorder,
     started: Instant,
     first_secrets: Vec<String>,
+    _relays: Relays,
     renew_at: Option<Instant>,
     /// Usage before this process: of the run, and of the child's whole life.
     earlier: (Usage, Usage),
@@ -50,16 +52,22 @@ impl<'r, 'a> Turn<'r, 'a> {
         let (workspace, sandbox) = run.site.as_ref().context("there is no workspace")?;
         let (workspace, mut sandbox) = (Workspace::from(workspace.0.as_path()), sandbox.clone());
         let (backend, record) = (run.plan.backend, run.store.get(run.id)?);
-        let (login, redactor) = share_login(run, &workspace)?;
+        let mut login = run.plan.login(&run.store.home)?;
+        let first_secrets = login.secrets.clone();
+        let relays = Relays::open(&run.plan, run.id, &workspace, &mut login)?;
+        let redactor = install(&login, run, &workspace)?;
+        let (preface, spend) = (run.preface()?, run.store.spend(&record.account)?);
         session::restore(&run.agent, backend, record.session.as_ref(), &workspace)?;
-        let (mut launch, dialogue) = backend.prepare(&Stage {
+        let (mut launch, dialogue) = run.plan.prepare(&Stage {
             plan: &run.plan,
             workspace: &workspace,
             directory: sandbox.directory(),
             login: &login,
             script: &run.script,
             session: record.session.as_ref(),
+            servers: &relays.links,
             spent: run.spent,
+            spare_usd: run.plan.caps.usd - spend.usd,
         })?;
         launch.set("OFFSHOOT_INPUTS", run.agent.inputs());
         sandbox.allow_program(&launch.program);
@@ -73,12 +81,14 @@ impl<'r, 'a> Turn<'r, 'a> {
         run.store.update(run.id, |record| {
             record.workspace = Some(workspace.0.clone());
             record.inbox.drain(..delivered);
+            record.deadline = os::now() + run.time_left.as_secs();
         })?;
         let mut turn = Self {
             process: sandbox.start(launch)?,
             earlier: (run.spent, record.usage),
             renew_at: renewal(&login),
-            first_secrets: login.secrets,
+            first_secrets,
+            _relays: relays,
             started: Instant::now(),
             outcome: None,
             leave_by: None,
@@ -88,8 +98,8 @@ impl<'r, 'a> Turn<'r, 'a> {
             dialogue,
             recorder,
         };
-        turn.say(prompt)?;
-        if backend.is_agent() {
+        turn.say(&preface, prompt)?;
+        if !backend.is_script() {
             manifest::add(
                 &turn.run.agent,
                 [Item::new(
@@ -99,7 +109,8 @@ impl<'r, 'a> Turn<'r, 'a> {
                     Some("in the transcript".into()),
                 )],
             )?;
-        } else {
+        }
+        if !backend.is_agent() {
             turn.process.close_input();
         }
         Ok(turn)
@@ -194,17 +205,18 @@ impl<'r, 'a> Turn<'r, 'a> {
             let is_light = |it: &Message| it.given.files.is_empty() && it.given.commands.is_empty();
             for message in self.run.store.get(self.run.id)?.inbox.into_iter().take_while(is_light) {
                 let text = self.run.deliver(&message)?;
-                self.say(&text)?;
+                self.say("", &text)?;
                 self.run.store.update(self.run.id, |record| record.inbox.remove(0))?;
             }
         }
         Ok(())
     }
 
-    fn say(&mut self, text: &str) -> Result<()> {
+    /// The preface repeats what is on record elsewhere, so it stays out of the transcript.
+    fn say(&mut self, preface: &str, text: &str) -> Result<()> {
         self.recorder.record(Entry::Prompt { text: text.into() })?;
         let mut effects = Effects::default();
-        self.dialogue.say(text, &mut effects);
+        self.dialogue.say(&format!("{preface}{text}"), &mut effects);
         self.apply(effects)
     }
 
@@ -236,7 +248,10 @@ impl<'r, 'a> Turn<'r, 'a> {
                     self.run
                         .store
                         .update(self.run.id, |record| record.usage = self.earlier.1 + usage)?;
-                    self.enforce_budget();
+                    if usage.tokens() > 0 {
+                        self.run.end_outage();
+                    }
+                    self.enforce_budget()?;
                 }
                 Event::Ended(outcome) if self.outcome.is_none() => {
                     (self.outcome, self.leave_by) = (Some(outcome), Some(Instant::now() + LINGER));
@@ -248,14 +263,23 @@ impl<'r, 'a> Turn<'r, 'a> {
         Ok(())
     }
 
-    fn enforce_budget(&mut self) {
-        let (budget, spent) = (&self.run.plan.budget, self.run.spent);
-        let turns = budget.turns.is_some_and(|limit| spent.turns > limit);
-        let tokens = budget.tokens.is_some_and(|limit| spent.tokens() > limit);
-        if let Some((name, _)) = [("turns", turns), ("tokens", tokens)].into_iter().find(|it| it.1)
-        {
-            self.cut_short(Failure::new(Reason::Budget, format!("`limits.{name}` was reached")));
+    fn enforce_budget(&mut self) -> Result<()> {
+        let (Run { store, plan, spent, .. }, record) =
+            (&*self.run, self.run.store.get(self.run.id)?);
+        // What its own children use comes out of its budget.
+        let descendants =
+            if plan.mcp.is_empty() { Vec::new() } else { store.descendants(&record)? };
+        let tokens = descendants.iter().fold(*spent, |sum, it| sum + it.usage).tokens();
+        let spend = store.spend(&record.account)?;
+        let limits = [
+            ("`limits.turns`", plan.budget.turns.is_some_and(|limit| spent.turns > limit)),
+            ("`limits.tokens`", plan.budget.tokens.is_some_and(|limit| tokens > limit)),
+            ("`max_tokens` for its parent", spend.tokens > plan.caps.tokens),
+        ];
+        if let Some((name, _)) = limits.into_iter().find(|it| it.1) {
+            self.cut_short(Failure::new(Reason::Budget, format!("{name} was reached")));
         }
+        Ok(())
     }
 
     fn cut_short(&mut self, failure: Failure) {
@@ -266,13 +290,18 @@ impl<'r, 'a> Turn<'r, 'a> {
     }
 }
 
-/// Puts the current login in the workspace. Its secrets are noted before the child can read them.
 fn share_login(run: &Run, workspace: &Workspace) -> Result<(Login, Redactor)> {
-    let login = run.plan.backend.login(&run.store.home)?;
+    let login = run.plan.login(&run.store.home)?;
+    let redactor = install(&login, run, workspace)?;
+    Ok((login, redactor))
+}
+
+/// Puts a login in the workspace. Its secrets are noted before the child can read them.
+fn install(login: &Login, run: &Run, workspace: &Workspace) -> Result<Redactor> {
     let secrets = login.secrets.iter().cloned().chain(run.plan.confinement.secrets());
     let redactor = Redactor::extend(&workspace.secrets(), secrets)?;
     login.install(workspace)?;
-    Ok((login, redactor))
+    Ok(redactor)
 }
 
 fn renewal(login: &Login) -> Option<Instant> {

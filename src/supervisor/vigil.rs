@@ -23,6 +23,10 @@ impl Patron {
         Ok(Self { _lock: files::lock(&home.servers().join(&name))?, name })
     }
 
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     pub fn is_patron_of(&self, record: &Record) -> bool {
         record.patrons.contains(&self.name)
     }

@@ -23,7 +23,10 @@ impl Scope<'_> {
         if let Some(submodule) = git::ancestors(path).find(|it| is_submodule(it)) {
             return Some(format!("inside the submodule {}", submodule.as_bstr()));
         }
-        if files.excludes(path) || self.snapshot.contains_key(path) && !files.matches(path) {
+        if !self.plan.rights.can_write(path) {
+            return Some("a path that the parent, or the role, may not edit".into());
+        }
+        if files.excludes(path) || self.snapshot.contains_key(path) && !self.plan.shows(path) {
             return Some("a path that the child was not given".into());
         }
         if !self.plan.writable().matches(path) {

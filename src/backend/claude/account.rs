@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
-use crate::backend::{BackendKind, Login, string};
+use crate::backend::{Login, string};
 use crate::host;
 use crate::os::{self, files, process};
 use crate::refusal::{Code, Refusal};
@@ -186,7 +186,7 @@ fn share_subscription(home: &Home, login: &mut Login) -> Result<()> {
         let _turn = files::lock(&home.lock("claude login"))?;
         if is_due(&subscription()?) {
             // This command needs a valid token and no model, so the CLI refreshes and exits.
-            let mut refresh = Command::new(BackendKind::Claude.program()?);
+            let mut refresh = Command::new("claude");
             refresh.args(["-p", "--safe-mode", "--no-session-persistence", "/usage"]);
             run(refresh.current_dir(home.scratch()))?;
         }

@@ -116,9 +116,10 @@ impl Stream {
             ("error_max_turns", ..) => {
                 Err(Failure::new(Reason::Budget, "`limits.turns` was reached"))
             }
-            ("error_max_budget_usd", ..) => {
-                Err(Failure::new(Reason::Budget, "`limits.usd` was reached"))
-            }
+            ("error_max_budget_usd", ..) => Err(Failure::new(
+                Reason::Budget,
+                "`limits.usd`, or `max_usd` for its parent, was reached",
+            )),
             (_, _, message) => {
                 let message =
                     message.map_or_else(|| format!("{subtype} {}", event["errors"]), str::to_owned);

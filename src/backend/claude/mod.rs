@@ -10,8 +10,9 @@ use serde_json::{Value, json};
 
 pub use account::Account;
 
-use super::{Dialogue, Stage};
+use super::{Dialogue, McpLink, Seed, Stage};
 use crate::os::files;
+use crate::request::Plan;
 use crate::sandbox::Launch;
 
 pub const DIRECTORY: &str = ".claude";
@@ -32,6 +33,13 @@ pub fn prepare(program: &Path, stage: &Stage) -> Result<(Launch, Box<dyn Dialogu
     let Stage { plan, workspace, login, .. } = stage;
     let mut settings = login.settings.clone();
     settings.insert("disableAllHooks".into(), json!(true));
+    let commands = plan.rights.denied_commands.iter().map(|pattern| format!("Bash({pattern})"));
+    let of_role =
+        plan.role.iter().flat_map(|role| &role.denied_tools).filter(|it| it.contains('(')).cloned();
+    settings.insert(
+        "permissions".into(),
+        json!({ "deny": commands.chain(of_role).collect::<Vec<_>>() }),
+    );
     if login.files.contains_key(account::KEY_FILE) {
         settings
             .insert("apiKeyHelper".into(), json!("cat \"$CLAUDE_SECURESTORAGE_CONFIG_DIR/key\""));
@@ -44,19 +52,28 @@ pub fn prepare(program: &Path, stage: &Stage) -> Result<(Launch, Box<dyn Dialogu
         launch.arguments.push(format!("--{name}={value}"))
     };
     option("settings", &settings_file.display());
-    option("tools", &TOOLS);
-    option("allowedTools", &TOOLS);
-    if let Some(model) = &plan.model {
-        option("model", model);
-    }
+    option("tools", &tools(plan));
+    option("allowedTools", &tools(plan));
+    plan.model.iter().for_each(|model| option("model", model));
+    plan.effort.iter().for_each(|effort| option("effort", effort));
     if let Some(turns) = plan.budget.turns {
         option("max-turns", &turns.saturating_sub(stage.spent.turns));
     }
-    if let Some(usd) = plan.budget.usd {
-        option("max-budget-usd", &(usd - stage.spent.usd.unwrap_or(0.0)));
+    let own = plan.budget.usd.map(|usd| usd - stage.spent.usd.unwrap_or(0.0));
+    option("max-budget-usd", &own.unwrap_or(f64::MAX).min(stage.spare_usd).clamp(1e-6, 1e9));
+    if !stage.servers.is_empty() {
+        let servers: Value =
+            stage.servers.iter().map(|(name, link)| (name, server(link))).collect();
+        files::save(&workspace.login().join("mcp.json"), &json!({ "mcpServers": servers }))?;
+        option("mcp-config", &workspace.login().join("mcp.json").display());
     }
-    if let Some(session) = stage.session {
-        option("resume", &workspace.home().join(&session.path).display());
+    let seed = plan
+        .heritage
+        .seed
+        .iter()
+        .find_map(|it| if let Seed::Transcript(path) = it { Some(path) } else { None });
+    if let Some(path) = stage.session.map(|it| &it.path).or(seed) {
+        option("resume", &workspace.home().join(path).display());
         // A fork reads a file from any directory.
         launch.arguments.push("--fork-session".into());
     }
@@ -66,4 +83,25 @@ pub fn prepare(program: &Path, stage: &Stage) -> Result<(Launch, Box<dyn Dialogu
     launch.set("CLAUDE_SECURESTORAGE_CONFIG_DIR", workspace.login());
     launch.set("CLAUDE_CODE_TMPDIR", stage.plan.confinement.mechanism.tmp_as_seen(workspace));
     Ok((launch, Box::new(dialogue::Stream::default())))
+}
+
+fn tools(plan: &Plan) -> String {
+    let role = plan.role.as_ref();
+    let mut tools: Vec<_> =
+        TOOLS.split(',').filter(|tool| role.is_none_or(|it| it.allows_tool(tool))).collect();
+    tools.extend(role.filter(|it| it.searches_web).map(|_| "WebSearch"));
+    // Without it, the CLI would rewrite the parent's earlier searches and lose the prefix.
+    tools.extend(plan.heritage.prefix_kept.map(|_| "ToolSearch"));
+    tools.join(",")
+}
+
+fn server(link: &McpLink) -> Value {
+    match link {
+        McpLink::Local { program, arguments } => {
+            json!({ "command": program, "args": arguments, "alwaysLoad": true })
+        }
+        McpLink::Remote { url, kind, headers } => {
+            json!({ "type": kind, "url": url, "headers": headers, "alwaysLoad": true })
+        }
+    }
 }

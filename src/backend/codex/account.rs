@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::{Map, Value, json};
 
-use crate::backend::{BackendKind, Login, string};
+use crate::backend::{Login, string};
 use crate::host;
 use crate::os::{self, files, process};
 use crate::refusal::{Code, Refusal};
@@ -158,7 +158,7 @@ fn share_subscription(home: &Home, login: &mut Login) -> Result<()> {
                 super::dialogue::hello(),
                 json!({ "method": "initialized" })
             );
-            let mut refresh = Command::new(BackendKind::Codex.program()?);
+            let mut refresh = Command::new("codex");
             refresh
                 .arg("app-server")
                 .env("CODEX_HOME", host::codex::directory())

@@ -1,7 +1,5 @@
 //! The Codex app server's JSON-RPC.
 
-use std::path::Path;
-
 use serde_json::{Value, json};
 
 use crate::backend::{BackendKind, Dialogue, Effects, Event, count, string};
@@ -15,12 +13,12 @@ pub fn hello() -> Value {
 
 #[derive(Default)]
 pub struct AppServer {
-    directory: String,
-    resume: Option<String>,
+    /// The request that opens the thread.
+    opening: (&'static str, Value),
     greeted: bool,
     thread: Option<String>,
-    /// Messages that wait for the thread to open.
-    held: Vec<String>,
+    /// Items that wait for the thread to open.
+    held: Vec<Value>,
     /// Messages sent but not yet acknowledged.
     in_flight: usize,
     /// A message is in the history, and no response has begun since.
@@ -39,7 +37,7 @@ impl Dialogue for AppServer {
         if !std::mem::replace(&mut self.greeted, true) {
             effects.send(&hello());
         }
-        self.held.push(text.to_owned());
+        self.held.push(json!({ "type": "message", "role": "user", "content": [{ "type": "input_text", "text": text }] }));
         self.advance(effects);
     }
 
@@ -61,8 +59,8 @@ impl Dialogue for AppServer {
 }
 
 impl AppServer {
-    pub fn new(directory: &Path, resume: Option<String>) -> Self {
-        Self { directory: directory.to_string_lossy().into(), resume, ..Self::default() }
+    pub fn new(opening: (&'static str, Value), history: Vec<Value>) -> Self {
+        Self { opening, held: history, ..Self::default() }
     }
 
     /// The id names the method, so that a reply needs no table to be understood.
@@ -75,12 +73,12 @@ impl AppServer {
     /// A running turn reads it with its next request; otherwise an empty turn is started.
     fn advance(&mut self, effects: &mut Effects) {
         let Some(thread) = self.thread.clone() else { return };
-        for text in std::mem::take(&mut self.held) {
-            let item = json!({ "type": "message", "role": "user", "content": [{ "type": "input_text", "text": text }] });
+        if !self.held.is_empty() {
+            let items = std::mem::take(&mut self.held);
             self.in_flight += 1;
             self.request(
                 "thread/inject_items",
-                json!({ "threadId": thread, "items": [item] }),
+                json!({ "threadId": thread, "items": items }),
                 effects,
             );
         }
@@ -97,16 +95,10 @@ impl AppServer {
         match id.split(' ').next().unwrap_or_default() {
             "initialize" => {
                 effects.send(&json!({ "method": "initialized" }));
-                match self.resume.take() {
-                    Some(thread) => self.request(
-                        "thread/resume",
-                        json!({ "threadId": thread, "cwd": self.directory, "excludeTurns": true }),
-                        effects,
-                    ),
-                    None => self.request("thread/start", json!({}), effects),
-                }
+                let (method, params) = std::mem::take(&mut self.opening);
+                self.request(method, params, effects);
             }
-            "thread/start" | "thread/resume" => {
+            "thread/start" | "thread/resume" | "thread/fork" => {
                 let thread = string(&message["result"]["thread"]["id"]);
                 effects.events.push(Event::SessionId(thread.clone()));
                 self.thread = Some(thread);
@@ -157,6 +149,7 @@ impl AppServer {
                 item["arguments"].clone(),
             ),
             "webSearch" => ("web_search".into(), item["query"].clone()),
+            "contextCompaction" => return effects.notice("the conversation was compacted"),
             "agentMessage" | "reasoning" => return self.begin_response(effects),
             _ => return,
         };

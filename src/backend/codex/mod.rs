@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 
 pub use account::Account;
 
-use super::{Dialogue, Stage};
+use self::dialogue::AppServer;
+use super::{Dialogue, McpLink, Seed, Stage};
 use crate::os::files;
 use crate::sandbox::Launch;
 
@@ -32,7 +33,8 @@ pub fn prepare(program: &Path, stage: &Stage) -> Result<(Launch, Box<dyn Dialogu
         "allow_login_shell": false,
         "project_doc_max_bytes": 0,
         "projects": { stage.directory.to_string_lossy(): { "trust_level": "untrusted" } },
-        "web_search": "disabled",
+        "web_search": if stage.plan.role.as_ref().is_some_and(|it| it.searches_web) { "live" } else { "disabled" },
+        "mcp_servers": stage.servers.iter().map(|(name, link)| (name, server(link))).collect::<Value>(),
         "check_for_update_on_startup": false,
         "cli_auth_credentials_store": "file",
         "analytics": { "enabled": false },
@@ -46,6 +48,9 @@ pub fn prepare(program: &Path, stage: &Stage) -> Result<(Launch, Box<dyn Dialogu
     if let Some(model) = &stage.plan.model {
         config["model"] = json!(model);
     }
+    if let Some(effort) = &stage.plan.effort {
+        config["model_reasoning_effort"] = json!(effort);
+    }
     files::replace(&directory.join("config.toml"), toml::to_string(&config)?)?;
     if stage.login.files.contains_key(account::AUTH_FILE) {
         let shared = stage.workspace.login().join(account::AUTH_FILE);
@@ -54,8 +59,39 @@ pub fn prepare(program: &Path, stage: &Stage) -> Result<(Launch, Box<dyn Dialogu
     let mut launch = Launch::new(program, ["app-server"]);
     launch.set("CODEX_HOME", directory);
     launch.set("NO_COLOR", "1");
-    Ok((
-        launch,
-        Box::new(dialogue::AppServer::new(stage.directory, stage.session.map(|it| it.id.clone()))),
-    ))
+    Ok((launch, Box::new(start(stage)?)))
+}
+
+fn start(stage: &Stage) -> Result<AppServer> {
+    let mut params = json!({ "cwd": stage.directory });
+    let (method, history) = match (stage.session, &stage.plan.heritage.seed) {
+        (Some(session), _) => {
+            (params["threadId"], params["excludeTurns"]) = (json!(session.id), json!(true));
+            ("thread/resume", Vec::new())
+        }
+        (None, Some(Seed::Thread(thread))) => {
+            // Only an ephemeral fork keeps its parent's prompt cache key.
+            (params["threadId"], params["ephemeral"], params["excludeTurns"]) =
+                (json!(thread), json!(true), json!(true));
+            params["model"] = json!(stage.plan.model);
+            ("thread/fork", Vec::new())
+        }
+        (None, Some(Seed::Items(path))) => {
+            let items = std::fs::read_to_string(stage.workspace.home().join(path))?;
+            ("thread/start", items.lines().map(str::parse).collect::<Result<_, _>>()?)
+        }
+        (None, _) => ("thread/start", Vec::new()),
+    };
+    Ok(AppServer::new((method, params), history))
+}
+
+fn server(link: &McpLink) -> Value {
+    let mut server = match link {
+        McpLink::Local { program, arguments } => json!({ "command": program, "args": arguments }),
+        McpLink::Remote { url, headers, .. } => json!({ "url": url, "http_headers": headers }),
+    };
+    server["required"] = json!(true);
+    server["default_tools_approval_mode"] = json!("approve");
+    server["omit_tools_from"] = json!(["deferred", "code_mode"]);
+    server
 }

@@ -8,6 +8,7 @@ mod merging;
 mod messages;
 mod properties;
 mod refusals;
+mod rights;
 mod schemas;
 mod snapshot;
 

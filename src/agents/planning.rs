@@ -1,0 +1,289 @@
+//! Turning a request into a plan, under the role, the caller's rights and the settings.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use serde_json::Value;
+
+use super::nested::Spawner;
+use super::{Agents, given};
+use crate::backend::{BackendKind, Configured};
+use crate::git::Repository;
+use crate::host::{self, Caller, Rights};
+use crate::refusal::{Code, Refusal};
+use crate::request::{Budget, Globs, Inherit, Inputs, Plan, SpawnArgs};
+use crate::role::Role;
+use crate::sandbox::{Confinement, HostRule, Mechanism, expand_host_groups};
+use crate::settings::Settings;
+use crate::{evidence, os, text};
+
+impl Agents {
+    pub(super) fn plan(
+        &self,
+        args: &SpawnArgs,
+        repository: Repository,
+        caller: &Caller,
+        spawner: Option<&Spawner>,
+    ) -> Result<Plan> {
+        let settings = self.settings(&repository)?;
+        check_fork(args, &settings)?;
+        let role =
+            args.role.as_deref().map(|name| Role::find(name, &repository.root)).transpose()?;
+        role.iter().try_for_each(|role| role.admit(args))?;
+        given::check_commands("checks", &args.checks)?;
+        let output_schema = args
+            .output_schema
+            .clone()
+            .map(Value::Object)
+            .or_else(|| role.as_ref()?.output_schema.clone());
+        output_schema.iter().try_for_each(evidence::result::check_schema)?;
+
+        let own = spawner.map(|it| it.plan.backend).or(caller.own_backend());
+        let (backend, configured) = choose_backend(args.backend.as_deref(), own, &settings)?;
+        let takes_model =
+            backend.is_agent() || configured.as_ref().is_some_and(|it| it.1.takes_model());
+        if args.model.as_ref().is_some_and(|it| {
+            !takes_model
+                || it.is_empty()
+                || it.len() > 500
+                || it.contains('\0')
+                || it.starts_with('-')
+        }) {
+            bail!(
+                Refusal::invalid("`model` is not one that this backend can take", "Leave it out")
+                    .unset("model")
+            );
+        }
+        let of_role = role
+            .as_ref()
+            .and_then(|it| it.model.clone())
+            .filter(|it| it.0 == backend)
+            .map(|it| it.1);
+        let (model, effort) = match (args.model.clone().or(of_role), spawner) {
+            (Some(model), _) => (Some(model), None),
+            (None, _) if own != Some(backend) => (None, None),
+            (None, Some(spawner)) => (spawner.plan.model.clone(), spawner.plan.effort.clone()),
+            (None, None) => Some(caller.mind()).map(|it| (it.model, it.effort)).unwrap_or_default(),
+        };
+
+        let mut rights = spawner
+            .map_or_else(|| caller.rights(&self.directory, &repository), |it| Ok(it.rights()))?
+            .for_child();
+        let files = given::globs("inputs.files", &args.inputs.files, &repository)?;
+        let write = match (&args.write, role.as_ref().and_then(|it| it.write.as_ref())) {
+            (Some(write), _) => Some(given::globs("write", write, &repository)?),
+            (None, Some(write)) if write.is_empty() => Some(Globs::default()),
+            (None, write) => {
+                // A role's globs narrow the usual default; they do not replace it.
+                rights
+                    .writable_within
+                    .extend(write.map(|it| given::globs("role", it, &repository)).transpose()?);
+                None
+            }
+        };
+        given::check_allowed(&rights, "checks", &args.checks)?;
+        given::check_allowed(&rights, "inputs.commands", &args.inputs.commands)?;
+        if backend.is_script() {
+            given::check_allowed(&rights, "task", std::slice::from_ref(&args.task))?;
+        }
+        check_history(&args.inputs, &files, &rights)?;
+        let plan = Plan {
+            confinement: self.confinement(&args.inputs, &settings, &rights)?,
+            mcp: self.servers(&args.inputs, backend, &settings, &repository)?,
+            budget: Budget::new(&args.limits, backend)?,
+            inherit: args.inputs.inherit.clone(),
+            host: caller.own_backend(),
+            fork: args.fork,
+            heritage: Default::default(),
+            checks: args.checks.clone(),
+            from: None,
+            max_running: settings.max_running.get(),
+            max_depth: settings.max_depth,
+            caps: settings.caps(),
+            abandon_after: Duration::from_secs(settings.abandon_seconds.into()),
+            repository,
+            backend,
+            configured,
+            model,
+            effort,
+            role,
+            rights,
+            files,
+            write,
+            output_schema,
+        };
+        plan.check_ready()?;
+        Ok(plan)
+    }
+
+    fn not_allowed(&self, kind: &str, what: &dyn std::fmt::Display) -> Refusal {
+        let problem = format!("`inputs.{kind}` names {what}, which the settings do not allow");
+        let remedy =
+            format!("Ask the user to add it to `allow.{kind}` in {}", self.home.settings.display());
+        Refusal::new(Code::NotAllowed, problem, remedy).unset(&format!("inputs.{kind}"))
+    }
+
+    fn servers(
+        &self,
+        inputs: &Inputs,
+        backend: BackendKind,
+        settings: &Settings,
+        repository: &Repository,
+    ) -> Result<Vec<String>> {
+        for name in &inputs.mcp {
+            if !settings.allow.mcp.contains(name) {
+                bail!(self.not_allowed("mcp", name));
+            }
+            if !backend.is_agent() {
+                bail!(
+                    Refusal::new(
+                        Code::Unsupported,
+                        "`inputs.mcp` needs the claude or codex backend",
+                        "Leave it out"
+                    )
+                    .unset("inputs.mcp")
+                );
+            }
+            host::servers::find(name, &repository.root)?;
+        }
+        Ok(inputs.mcp.clone())
+    }
+
+    fn confinement(
+        &self,
+        inputs: &Inputs,
+        settings: &Settings,
+        rights: &Rights,
+    ) -> Result<Confinement> {
+        for name in &inputs.env {
+            if !settings.allow.env.contains(name) {
+                bail!(self.not_allowed("env", name));
+            }
+            if os::variable(name).is_none() {
+                let problem = format!("`inputs.env` names {name}, which is not set for the server");
+                bail!(
+                    Refusal::invalid(
+                        problem,
+                        "Pass it to the server (in Codex, through `env_vars`)"
+                    )
+                    .unset("inputs.env")
+                );
+            }
+        }
+        let file = self.home.settings.display();
+        let rules = |names| {
+            expand_host_groups(names).map(str::parse).collect::<Result<Vec<HostRule>, String>>()
+        };
+        let stated = |names| {
+            rules(names).map_err(|cause| {
+                Refusal::new(Code::InvalidSettings, format!("{file}: {cause}"), "Correct that file")
+            })
+        };
+        let (mut hosts, allowed) =
+            (stated(&settings.always.network)?, stated(&settings.allow.network)?);
+        let asked = rules(&inputs.network).map_err(|cause| {
+            Refusal::invalid(format!("in `inputs.network`, {cause}"), "Correct it")
+        })?;
+        for host in asked {
+            if hosts.iter().any(|rule| rule.covers(&host)) {
+                continue;
+            }
+            if !allowed.iter().any(|rule| rule.covers(&host)) {
+                bail!(self.not_allowed("network", &host));
+            }
+            if rights.is_offline {
+                let problem =
+                    format!("`inputs.network` names {host}, but the caller itself has no network");
+                let remedy = format!(
+                    "Ask the user to give Codex network access, or to add the host to `always.network` in {file}"
+                );
+                bail!(Refusal::new(Code::NotAllowed, problem, remedy).unset("inputs.network"));
+            }
+            hosts.push(host);
+        }
+        Ok(Confinement {
+            mechanism: Mechanism::choose(settings.sandbox)?,
+            readable: settings.always.read.clone(),
+            hidden: rights.hidden.clone(),
+            hosts,
+            variables: inputs.env.clone(),
+        })
+    }
+}
+
+fn check_fork(args: &SpawnArgs, settings: &Settings) -> Result<()> {
+    if settings.allow.forks.contains(&args.fork) {
+        return Ok(());
+    }
+    let problem =
+        format!("`fork` is {}, which `allow.forks` in the settings denies", text::label(args.fork));
+    let refusal = Refusal::new(Code::NotAllowed, problem, "Use a mode that it lists");
+    bail!(
+        settings
+            .allow
+            .forks
+            .first()
+            .into_iter()
+            .fold(refusal, |it, other| it.set("fork", text::label(other)))
+    )
+}
+
+/// History holds every file that there has ever been.
+fn check_history(inputs: &Inputs, files: &Globs, rights: &Rights) -> Result<()> {
+    if inputs.inherit.contains(&Inherit::History)
+        && !(files.is_everything() && rights.reads_everything())
+    {
+        let problem = "`inputs.inherit` has history, which needs the whole tree: `inputs.files` of [\"**\"], and no path that the caller may not read";
+        bail!(Refusal::new(Code::NotAllowed, problem, "Leave it out").unset("inputs.inherit"));
+    }
+    Ok(())
+}
+
+fn choose_backend(
+    named: Option<&str>,
+    own: Option<BackendKind>,
+    settings: &Settings,
+) -> Result<(BackendKind, Option<(String, Configured)>)> {
+    let Some(name) = named else {
+        let installed = || {
+            BackendKind::BUILT_IN
+                .into_iter()
+                .find(|it| it.is_agent() && which::which(it.to_string()).is_ok())
+        };
+        let problem =
+            "no `backend` was named, and neither `claude` nor `codex` is on the server's PATH";
+        let missing = || {
+            Refusal::new(
+                Code::BackendMissing,
+                problem,
+                "Install one, or run a script with the shell backend",
+            )
+            .set("backend", "shell")
+        };
+        return Ok((own.or_else(installed).ok_or_else(missing)?, None));
+    };
+    if let Some(kind) = BackendKind::BUILT_IN.into_iter().find(|it| it.to_string() == name) {
+        return Ok((kind, None));
+    }
+    if let Some(configured) = settings.backends.get(name) {
+        return Ok((BackendKind::Configured, Some((name.to_owned(), configured.clone()))));
+    }
+    let names: Vec<_> = BackendKind::BUILT_IN
+        .iter()
+        .map(ToString::to_string)
+        .chain(settings.backends.keys().cloned())
+        .collect();
+    let meant = names
+        .iter()
+        .map(String::as_str)
+        .find(|it| name.contains(it) || name.ends_with("sh") && *it == "shell");
+    let meant =
+        meant.or_else(|| text::nearest(name, names.iter().map(String::as_str))).unwrap_or("claude");
+    bail!(
+        Refusal::invalid(
+            format!("`backend` is {name:?}, not one of {}", names.join(", ")),
+            "Name one of them"
+        )
+        .set("backend", meant)
+    )
+}

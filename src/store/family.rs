@@ -1,0 +1,51 @@
+//! What all the children of one parent have used between them.
+
+use anyhow::Result;
+
+use super::{AgentId, Record, Store};
+use crate::os;
+
+/// Caps count the children started in this long, so that a long-lived server is not stopped for good.
+const WINDOW_SECONDS: u64 = 24 * 60 * 60;
+
+#[derive(Default)]
+pub struct Spend {
+    pub children: u32,
+    pub tokens: u64,
+    pub usd: f64,
+}
+
+impl Store {
+    pub fn spend(&self, account: &str) -> Result<Spend> {
+        let sql = "SELECT count(*), total(record ->> '$.usage.usd'), total((record ->> '$.usage.input_tokens') \
+                   + (record ->> '$.usage.cached_input_tokens') + (record ->> '$.usage.output_tokens')) \
+                   FROM agents WHERE record ->> '$.account' = ? AND record ->> '$.created_at' > ?";
+        let since = os::now().saturating_sub(WINDOW_SECONDS) as i64;
+        Ok(self.connection().prepare_cached(sql)?.query_row((account, since), |row| {
+            Ok(Spend {
+                children: row.get(0)?,
+                usd: row.get(1)?,
+                tokens: row.get::<_, f64>(2)? as u64,
+            })
+        })?)
+    }
+
+    /// The children that `parent`, itself a child, spawned, and theirs in turn.
+    pub fn descendants(&self, parent: &Record) -> Result<Vec<Record>> {
+        let connection = self.connection();
+        let sql = "SELECT record FROM agents WHERE record ->> '$.account' = ? AND record ->> '$.spawners' <> '[]'";
+        let mut statement = connection.prepare_cached(sql)?;
+        let rows = statement.query_and_then([&parent.account], |row| {
+            anyhow::Ok(serde_json::from_str(row.get_ref(0)?.as_str()?)?)
+        })?;
+        let mut records = rows.collect::<Result<Vec<Record>>>()?;
+        records.retain(|record| record.descends_from(&parent.id));
+        Ok(records)
+    }
+}
+
+impl Record {
+    pub fn descends_from(&self, ancestor: &AgentId) -> bool {
+        self.spawners.contains(ancestor)
+    }
+}

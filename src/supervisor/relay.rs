@@ -1,0 +1,138 @@
+//! MCP servers for a child. A local server runs outside the sandbox, as it does for the parent,
+//! so its credentials and its network are never the child's; the child's CLI reaches it through a
+//! socket.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Context, Result};
+use rustix::process::{Pid, Signal};
+
+use crate::backend::{Login, McpLink};
+use crate::host::servers::{self, Definition};
+use crate::os::{files, process};
+use crate::request::Plan;
+use crate::store::AgentId;
+use crate::workspace::{self, Workspace};
+
+/// Set for an Offshoot server that serves a child, to that child's id.
+pub const PARENT_VARIABLE: &str = "OFFSHOOT_PARENT";
+
+/// A CLI connects once, and again if a server dies.
+const MAX_CONNECTIONS: usize = 8;
+
+/// The servers of one turn. They are killed when this is dropped.
+#[derive(Default)]
+pub struct Relays {
+    pub links: BTreeMap<String, McpLink>,
+    listeners: Vec<OwnedFd>,
+    /// `None` once the turn is over.
+    started: Arc<Mutex<Option<Vec<Child>>>>,
+}
+
+impl Relays {
+    /// Adds to `login` what remote servers need.
+    pub fn open(
+        plan: &Plan,
+        id: &AgentId,
+        workspace: &Workspace,
+        login: &mut Login,
+    ) -> Result<Self> {
+        let mut relays = Self::default();
+        relays.started = Arc::new(Mutex::new(Some(Vec::new())));
+        for (number, name) in plan.mcp.iter().enumerate() {
+            let mut command = match servers::find(name, &plan.repository.root)? {
+                Definition::Remote { url, kind, headers } => {
+                    login.reach(&url);
+                    login.secrets.extend(
+                        headers.values().filter_map(|it| it.rsplit(' ').next()).map(str::to_owned),
+                    );
+                    relays.links.insert(name.clone(), McpLink::Remote { url, kind, headers });
+                    continue;
+                }
+                Definition::Local(command) => command,
+                Definition::Offshoot => {
+                    let mut command = process::own_command("serve")?;
+                    command.env(PARENT_VARIABLE, id.as_str());
+                    command
+                }
+            };
+            // Never the child's tree, where a launcher such as npx would run what the child wrote.
+            command
+                .current_dir(&plan.repository.root)
+                .env(workspace::MARKER, workspace.name())
+                .process_group(0);
+            let socket = format!("mcp-{number}.sock");
+            relays.listen(&workspace.tmp(), &socket, command)?;
+            let program = std::env::current_exe()?;
+            login.readable.push(program.clone());
+            let socket = plan.confinement.mechanism.tmp_as_seen(workspace).join(socket);
+            relays.links.insert(
+                name.clone(),
+                McpLink::Local {
+                    program,
+                    arguments: vec!["relay".into(), socket.display().to_string()],
+                },
+            );
+        }
+        Ok(relays)
+    }
+
+    fn listen(&mut self, directory: &Path, name: &str, mut command: Command) -> Result<()> {
+        // A socket's path is limited to about 100 bytes, so it is given from its directory.
+        std::env::set_current_dir(directory)?;
+        files::if_present(std::fs::remove_file(name))?;
+        let listener = UnixListener::bind(name);
+        std::env::set_current_dir("/")?;
+        let (listener, started) = (listener?, self.started.clone());
+        self.listeners.push(listener.try_clone()?.into());
+        std::thread::spawn(move || -> io::Result<()> {
+            for stream in listener.incoming().take(MAX_CONNECTIONS) {
+                let stream = stream?;
+                let mut started = started.lock().unwrap_or_else(PoisonError::into_inner);
+                let Some(started) = started.as_mut() else { break };
+                started.push(
+                    command
+                        .stdin(OwnedFd::from(stream.try_clone()?))
+                        .stdout(OwnedFd::from(stream))
+                        .spawn()?,
+                );
+                command.stdin(std::process::Stdio::null()).stdout(std::process::Stdio::null());
+            }
+            Ok(())
+        });
+        Ok(())
+    }
+}
+
+impl Drop for Relays {
+    fn drop(&mut self) {
+        for listener in &self.listeners {
+            let _ = rustix::net::shutdown(listener, rustix::net::Shutdown::Both);
+        }
+        for mut server in
+            self.started.lock().unwrap_or_else(PoisonError::into_inner).take().unwrap_or_default()
+        {
+            let _ = rustix::process::kill_process_group(Pid::from_child(&server), Signal::KILL);
+            let _ = server.wait();
+        }
+    }
+}
+
+/// What the child's CLI runs as its server: standard input and output, joined to the socket.
+pub fn relay(socket: &Path) -> Result<()> {
+    std::env::set_current_dir(socket.parent().context("not a socket's path")?)?;
+    let stream = UnixStream::connect(socket.file_name().context("not a socket's path")?)?;
+    let mut outgoing = stream.try_clone()?;
+    std::thread::spawn(move || {
+        let _ = io::copy(&mut io::stdin(), &mut outgoing);
+        outgoing.shutdown(std::net::Shutdown::Write)
+    });
+    Ok(io::copy(&mut &stream, &mut io::stdout()).map(drop)?)
+}
