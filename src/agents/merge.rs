@@ -32,6 +32,7 @@ impl Agents {
             &ids,
             args,
             &rights.for_child(),
+            |id| self.current_plan(id),
             Attention { bell: None, interval: HEARTBEAT, is_wanted },
         )
     }

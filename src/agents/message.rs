@@ -1,5 +1,6 @@
 //! Steering a running child, or resuming an ended one.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -20,18 +21,28 @@ const MAX_QUEUED_BYTES: usize = 8 << 20;
 
 impl Agents {
     pub fn message(&self, args: &MessageArgs) -> Result<Card> {
+        loop {
+            if let Some(card) = self.try_message(args)? {
+                return Ok(card);
+            }
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+
+    /// `None` while its supervisor is on its way out, or another message is resuming it.
+    fn try_message(&self, args: &MessageArgs) -> Result<Option<Card>> {
         let inputs = Inputs::from(args.inputs.clone().unwrap_or_default());
         given::check_text("text", &args.text, &inputs)?;
         let (store, record) = (self.store()?, self.find("id", &args.id)?);
         let (id, agent, patron) = (&record.id, store.home.agent(&record.id), self.patron()?);
-        let plan = agent.plan()?;
+        let plan = if record.status.has_ended() { self.current_plan(id)? } else { agent.plan()? };
         if !args.rebase {
             // With `rebase`, the inputs are checked against the new snapshot instead.
             let message = self.compose(args, &inputs, &plan, &record)?;
             if enqueue(store, &record, message)? {
                 store.update(id, |record| patron.adopt(&store.home, record))?;
                 Fifo::ring(&agent.bell());
-                return Ok(evidence::card(&store.get(id)?));
+                return Ok(Some(evidence::card(&store.get(id)?)));
             }
         } else if !record.status.has_ended() {
             let problem = format!("`rebase` needs an ended child, and {id} is still running");
@@ -45,19 +56,12 @@ impl Agents {
         plan.caps.admit(&store.spend(&record.account)?, 0)?;
         let tenure = Tenure::try_take(&agent)?
             .filter(|_| store.get(id).is_ok_and(|it| it.status.has_ended()));
-        let Some(tenure) = tenure else {
-            // Its supervisor is on its way out, or another message is resuming it.
-            std::thread::sleep(Duration::from_millis(5));
-            return self.message(args);
-        };
+        let Some(tenure) = tenure else { return Ok(None) };
         rescue(store, &store.get(id)?)?;
 
         let mut record = store.get(id)?;
         if args.rebase {
-            let rebased = merge::rebase(store, &plan, &record)?;
-            (record.origin, record.snapshot) = (rebased.snapshot.clone(), rebased.snapshot);
-            (record.commit, record.kept) = (Some(rebased.commit), Some(rebased.kept));
-            (record.conflicted, record.lineage) = (rebased.conflicted, Vec::new());
+            merge::rebase(store, &plan, &mut record)?;
         }
         let mut message = self.compose(args, &inputs, &plan, &record)?;
         if args.rebase {
@@ -68,6 +72,7 @@ impl Agents {
         }
         (0..plan.checks.len())
             .try_for_each(|position| files::remove_tree(&agent.check_output(position).0))?;
+        agent.save_plan(&plan)?;
         record.reopen();
         record.inbox.push(message);
         patron.adopt(&store.home, &mut record);
@@ -78,7 +83,7 @@ impl Agents {
             *stored = record;
         })?;
         supervisor::launch(store, id, tenure)?;
-        Ok(evidence::card(&store.get(id)?))
+        Ok(Some(evidence::card(&store.get(id)?)))
     }
 
     fn compose(
@@ -101,11 +106,14 @@ impl Agents {
         }
         if !inputs.files.is_empty() {
             let added = given::globs("inputs.files", &inputs.files, repository)?;
-            given::check_matches(
-                &added,
-                &repository.listing(&record.snapshot)?.into_keys().collect(),
-                &plan.rights,
-            )?;
+            let mut paths: BTreeSet<_> =
+                repository.listing(&record.snapshot)?.into_keys().collect();
+            given::check_matches(&added, &paths, &plan.rights)?;
+            paths.retain(|path| added.matches(path));
+            if !added.is_empty() && paths.iter().all(|path| plan.files.excludes(path)) {
+                let problem = "`inputs.files` names only files that a `!` glob of this child excludes, and that always wins";
+                bail!(Refusal::invalid(problem, "Spawn a new child `from` this one"));
+            }
         }
         let files = given::globs(
             "inputs.files",
@@ -168,7 +176,7 @@ fn keep_rebased(store: &Store, plan: &Plan, record: &mut Record) -> Result<()> {
     let earlier = evidence::observed(&agent)?;
     let captured =
         Captured { commit, kept, violations: earlier.violations, ignored: earlier.ignored };
-    let observed = evidence::observe(&plan.repository, &record.snapshot, &captured)?;
+    let observed = evidence::observe(&plan.repository, record, &captured)?;
     record.changed = observed.changes.len();
     files::save(&agent.outcome(), &observed)
 }

@@ -15,6 +15,7 @@ use crate::request::{Budget, Globs, Inherit, Inputs, Plan, SpawnArgs};
 use crate::role::Role;
 use crate::sandbox::{Confinement, HostRule, Mechanism, expand_host_groups};
 use crate::settings::Settings;
+use crate::store::AgentId;
 use crate::{evidence, os, text};
 
 impl Agents {
@@ -116,6 +117,25 @@ impl Agents {
         Ok(plan)
     }
 
+    /// A child's plan, less whatever the settings no longer allow.
+    pub(super) fn current_plan(&self, id: &AgentId) -> Result<Plan> {
+        let mut plan = self.store()?.home.agent(id).plan()?;
+        let settings = self.settings(&plan.repository)?;
+        let names = [&settings.allow.network, &settings.always.network]
+            .into_iter()
+            .flat_map(|it| expand_host_groups(it));
+        let allowed: Vec<HostRule> = names.filter_map(|name| name.parse().ok()).collect();
+        let confinement = &mut plan.confinement;
+        confinement.hosts.retain(|host| allowed.iter().any(|rule| rule.covers(host)));
+        confinement.variables.retain(|name| settings.allow.env.contains(name));
+        confinement.variables.iter().try_for_each(|name| require_variable(name))?;
+        (confinement.mechanism, confinement.readable) =
+            (Mechanism::choose(settings.sandbox)?, settings.always.read.clone());
+        plan.mcp.retain(|name| settings.allow.mcp.contains(name));
+        (plan.max_depth, plan.caps) = (settings.max_depth, settings.caps());
+        Ok(plan)
+    }
+
     fn not_allowed(&self, kind: &str, what: &dyn std::fmt::Display) -> Refusal {
         let problem = format!("`inputs.{kind}` names {what}, which the settings do not allow");
         let remedy =
@@ -159,16 +179,7 @@ impl Agents {
             if !settings.allow.env.contains(name) {
                 bail!(self.not_allowed("env", name));
             }
-            if os::variable(name).is_none() {
-                let problem = format!("`inputs.env` names {name}, which is not set for the server");
-                bail!(
-                    Refusal::invalid(
-                        problem,
-                        "Pass it to the server (in Codex, through `env_vars`)"
-                    )
-                    .unset("inputs.env")
-                );
-            }
+            require_variable(name)?;
         }
         let file = self.home.settings.display();
         let rules = |names| {
@@ -209,6 +220,15 @@ impl Agents {
             variables: inputs.env.clone(),
         })
     }
+}
+
+fn require_variable(name: &str) -> Result<()> {
+    if os::variable(name).is_none() {
+        let problem =
+            format!("the child's `inputs.env` names {name}, which is not set for this server");
+        bail!(Refusal::invalid(problem, "Pass it to the server (in Codex, through `env_vars`)"));
+    }
+    Ok(())
 }
 
 fn check_fork(args: &SpawnArgs, settings: &Settings) -> Result<()> {

@@ -54,6 +54,14 @@ impl Agents {
         let caller = if spawner.is_some() { &Caller::Unknown } else { caller };
         let from =
             args.from.as_deref().map(|id| self.ended("from", id, &repository)).transpose()?;
+        if let Some(path) = from.as_ref().and_then(|it| it.conflicted.first()) {
+            let problem = format!("`from` names a child with an unresolved conflict in {path}");
+            bail!(Refusal::new(
+                Code::WrongState,
+                problem,
+                "Have it resolve that with message_agent first"
+            ));
+        }
         let mut plan = self.plan(args, repository, caller, spawner.as_ref())?;
         spawner.iter().try_for_each(|spawner| self.confine_to(spawner, &mut plan, args))?;
         let account =

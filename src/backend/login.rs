@@ -31,9 +31,7 @@ impl Login {
     }
 
     pub(super) fn pass(&mut self, name: &str, value: &str) {
-        let is_secret =
-            ["KEY", "TOKEN", "SECRET", "HEADERS"].iter().any(|word| name.contains(word));
-        if is_secret && !name.ends_with("TOKENS") {
+        if crate::sandbox::is_credential(name, value) {
             self.pass_secret(name, value);
         } else {
             self.environment.insert(name.into(), value.into());

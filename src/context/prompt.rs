@@ -167,7 +167,7 @@ pub fn rebased(conflicted: &[String]) -> String {
     match conflicted {
         [] => format!("{text}\n\n"),
         paths => {
-            format!("{text} Resolve the conflicts, and remove their markers, in {paths:?}.\n\n")
+            format!("{text} Resolve the conflicts in {paths:?}.\n\n")
         }
     }
 }

@@ -83,6 +83,11 @@ impl Runner<'_> {
         };
         for (check, earlier) in checks.iter_mut().zip(baseline).filter(|it| it.0.exit_code != 0) {
             check.failed_on_snapshot = Some(earlier.exit_code != 0);
+            if earlier.exit_code != 0 && went_direct(&check.output) && went_direct(&earlier.output)
+            {
+                let why = "it tries to reach the network directly; only hosts in `inputs.network` can be reached, through $HTTPS_PROXY";
+                check.inconclusive.get_or_insert(why.into());
+            }
             // If it could start before the child's changes, they are what broke it.
             if matches!(check.exit_code, 126 | 127) && earlier.exit_code == check.exit_code {
                 check.inconclusive =
@@ -227,8 +232,13 @@ fn lacked_network(output: &str, refused: &[String]) -> Option<String> {
             refused.join(", ")
         ));
     }
-    says("network is unreachable,enetunreach,failure in name resolution,could not resolve host,eai_again")
-        .then(|| "it tried to reach the network directly; only hosts in `inputs.network` can be reached, through $HTTPS_PROXY".into())
+    None
+}
+
+/// A connection that ignores the proxy fails without Offshoot seeing it.
+fn went_direct(output: &str) -> bool {
+    let signs = "network is unreachable,enetunreach,failure in name resolution,could not resolve host,eai_again";
+    signs.split(',').any(|sign| output.to_lowercase().contains(sign))
 }
 
 impl Check {

@@ -23,10 +23,10 @@ pub use redact::Redactor;
 pub use transcript::{Entry, Lines, Recorder, SHELL_TOOL};
 pub use verdict::judge;
 
-use crate::git::{Difference, Oid, Repository};
+use crate::git::{Difference, Repository};
 use crate::os::files;
 use crate::request::replies::{Change, ChangeKind, Observed};
-use crate::store::AgentFiles;
+use crate::store::{AgentFiles, Record};
 use crate::workspace::Captured;
 
 /// What was observed at the last capture.
@@ -34,7 +34,7 @@ pub fn observed(agent: &AgentFiles) -> Result<Observed> {
     Ok(files::load(&agent.outcome())?.unwrap_or_default())
 }
 
-pub fn observe(repository: &Repository, snapshot: &Oid, captured: &Captured) -> Result<Observed> {
+pub fn observe(repository: &Repository, record: &Record, captured: &Captured) -> Result<Observed> {
     let change = |it: Difference| Change {
         change: match (&it.renamed_from, it.old, it.new) {
             (Some(_), ..) => ChangeKind::Renamed,
@@ -47,12 +47,16 @@ pub fn observe(repository: &Repository, snapshot: &Oid, captured: &Captured) -> 
         added: it.lines.map(|lines| lines.0),
         removed: it.lines.map(|lines| lines.1),
     };
+    let changes = |old, new| {
+        anyhow::Ok(repository.counted_differences(old, new)?.into_iter().map(change).collect())
+    };
     Ok(Observed {
-        changes: repository
-            .counted_differences(snapshot, &captured.commit)?
-            .into_iter()
-            .map(change)
-            .collect(),
+        changes: changes(&record.snapshot, &captured.commit)?,
+        inherited: if record.lineage.is_empty() {
+            Vec::new()
+        } else {
+            changes(&record.origin, &record.snapshot)?
+        },
         violations: captured.violations.clone(),
         ignored: captured.ignored.clone(),
         ..Observed::default()

@@ -25,7 +25,7 @@ pub(super) fn live(plan: &Plan, record: &Record) -> Option<Captured> {
 pub fn overview(agent: &AgentFiles, record: &Record) -> Result<Overview> {
     let (plan, mut card) = (agent.plan()?, card(record));
     let mut observed = match live(&plan, record) {
-        Some(captured) => super::observe(&plan.repository, &record.snapshot, &captured)?,
+        Some(captured) => super::observe(&plan.repository, record, &captured)?,
         None => super::observed(agent)?,
     };
     (card.changed, card.violations) = (observed.changes.len(), observed.violations.len());
@@ -74,6 +74,7 @@ pub fn overview(agent: &AgentFiles, record: &Record) -> Result<Overview> {
         "ignored files (see `part: violations`)",
         &mut cut,
     );
+    fit_list(&mut observed.inherited, 3, &mut room, "inherited changes", &mut cut);
     fit_list(&mut observed.changes, 1, &mut room, "changes (see `part: diff`)", &mut cut);
     overview.observed = observed;
     overview.cut = (!cut.is_empty()).then_some(cut);

@@ -33,7 +33,7 @@ pub fn judge(plan: &Plan, record: &Record, observed: &Observed) -> (Verdict, Opt
         causes.push("edits were left out (see violations)".into());
     }
     if let Some(path) = record.conflicted.first() {
-        causes.push(format!("conflict markers remain in {path}"));
+        causes.push(format!("a conflict remains in {path}"));
     }
     causes.extend(observed.checks.iter().find_map(|check| {
         Some(format!(

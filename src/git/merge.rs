@@ -36,8 +36,9 @@ impl Repository {
             let sentence = fields.nth(1).context("git merge-tree gave half a message")?;
             let sentence = sentence.trim().to_str_lossy();
             if sentence.starts_with("CONFLICT") {
-                let named =
-                    sentence.replace(left.as_str(), "parent").replace(right.as_str(), "child");
+                let named = sentence
+                    .replace(&format!(" {left}"), " parent")
+                    .replace(&format!(" {right}"), " child");
                 for path in paths {
                     conflicts.entry(BString::from(path)).and_modify(|it| it.clone_from(&named));
                 }

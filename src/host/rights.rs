@@ -116,11 +116,11 @@ pub(super) fn within(root: &std::path::Path, pattern: &str) -> Option<String> {
             // The pattern names a directory above the root.
             None => return Some("**".into()),
             Some(&"**") => break,
-            Some(part) if wildmatch::WildMatch::new(part).matches(&name.to_string_lossy()) => {
-                drop(parts.next())
+            Some(part) if !wildmatch::WildMatch::new(part).matches(&name.to_string_lossy()) => {
+                return None;
             }
-            Some(_) => return None,
-        }
+            Some(_) => parts.next(),
+        };
     }
     Some(parts.collect::<Vec<_>>().join("/"))
         .map(|rest| if rest.is_empty() { "**".into() } else { rest })

@@ -58,6 +58,7 @@ impl Combination {
         let merges =
             records.iter().flat_map(|record| record.merges.iter().map(|merge| (&record.id, merge)));
         let mut merges: Vec<_> = merges.collect();
+        merges.retain(|(_, merge)| merge.via.is_none());
         merges.sort_by_key(|(_, merge)| &merge.journal);
         for (id, merge) in merges.into_iter().rev() {
             if !combination.add(repository, id, &merge.after, &merge.before)? {
@@ -87,37 +88,32 @@ impl Combination {
 
 /// The latest state of a child's work that the parent's tree already holds.
 pub fn base(store: &Store, repository: &Repository, current: &Oid, record: &Record) -> Result<Oid> {
-    let standing = |of: &Record| -> Result<Option<Applied>> {
-        for merge in of.merges.iter().rev().filter(|merge| merge.origin == record.origin) {
-            if !was_discarded(repository, current, merge)? {
-                return Ok(Some(merge.clone()));
-            }
-        }
-        Ok(None)
-    };
-    if let Some(merge) = standing(record)? {
-        return Ok(merge.commit);
-    }
+    let latest =
+        |of: &Record| of.merges.iter().rfind(|merge| merge.origin == record.origin).cloned();
+    let mut merged = latest(record).map(|merge| (merge.commit, merge.via));
     for ancestor in record.lineage.iter().rev() {
-        if let Some(merge) =
-            store.find(ancestor.id.as_str())?.map(|it| standing(&it)).transpose()?.flatten()
-        {
-            return Ok(if merge.run >= ancestor.run {
-                ancestor.commit.clone()
-            } else {
-                merge.commit
-            });
-        }
+        let merge = store.find(ancestor.id.as_str())?.as_ref().and_then(latest);
+        let commit = |merge: Applied| {
+            if merge.run >= ancestor.run { ancestor.commit.clone() } else { merge.commit }
+        };
+        merged = merged.or(merge.map(|merge| (commit(merge.clone()), merge.via)));
     }
-    Ok(record.origin.clone())
+    match merged {
+        None => Ok(record.origin.clone()),
+        // The child that brought it along may have changed or removed any of it.
+        Some((commit, Some(_))) => Ok(commit),
+        Some((commit, None)) => still_held(repository, current, &record.origin, &commit),
+    }
 }
 
-/// Whether every file that a merge wrote is back as it was, as after `git restore` or a switch
-/// of branch.
-fn was_discarded(repository: &Repository, current: &Oid, merge: &Applied) -> Result<bool> {
-    let (written, since) =
-        (repository.edits(&merge.before, &merge.after)?, repository.edits(&merge.before, current)?);
-    Ok(!written.keys().any(|path| since.contains_key(path)))
+/// `merged` without the files whose changes the user has since thrown away. Such a file is one
+/// in which taking the changes back out would do nothing.
+fn still_held(repository: &Repository, current: &Oid, origin: &Oid, merged: &Oid) -> Result<Oid> {
+    let reversed = repository.merge(merged, current, origin)?;
+    let held = repository.edits(current, &reversed.commit)?;
+    let mut discarded = repository.edits(merged, origin)?;
+    discarded.retain(|path, _| !held.contains_key(path) && !reversed.conflicts.contains_key(path));
+    repository.commit_edits(merged, &discarded, "Still merged")
 }
 
 fn describe(repository: &Repository, id: &AgentId, merged: &Merged) -> Result<Vec<Conflict>> {

@@ -33,6 +33,11 @@ pub fn changed_meanwhile(path: &BString) -> Conflict {
     }
 }
 
+pub fn holds_unstored_content(path: &BString) -> Conflict {
+    let why = "a git filter strips part of this file, and writing it would lose that part".into();
+    Conflict { path: path.to_string(), id: None, why, hunks: None }
+}
+
 /// Files that git does not track and that a merge would have to destroy.
 pub fn obstacles(root: &Path, differences: &[Difference]) -> Vec<Conflict> {
     let deleted: BTreeSet<&BStr> =
@@ -84,6 +89,10 @@ pub fn is_same(one: &Path, other: &Path, path: &[u8]) -> io::Result<bool> {
     {
         return Ok(false);
     }
+    has_same_bytes(&one, &other)
+}
+
+fn has_same_bytes(one: &Path, other: &Path) -> io::Result<bool> {
     let (mut one, mut other) =
         (BufReader::new(File::open(one)?), BufReader::new(File::open(other)?));
     loop {
@@ -156,19 +165,29 @@ fn remove_empty_directories(path: &Path) {
     }
 }
 
-/// Gives the new version of a file the permissions of the old, but for the executable bit.
-pub fn carry_permissions(old: &Path, new: &Path) -> io::Result<()> {
+/// Gives the new version of a file the permissions of the old, but for an executable bit that
+/// the merge `changes`.
+pub fn carry_permissions(old: &Path, new: &Path, changes: bool) -> io::Result<()> {
     let (before, after) = (old.symlink_metadata()?, new.symlink_metadata()?);
     if !before.is_file() || !after.is_file() {
         return Ok(());
     }
     let (mode, wanted) = (before.permissions().mode(), after.permissions().mode());
     let mode = match (mode & 0o100, wanted & 0o100) {
+        _ if !changes => mode,
         (0, 0o100) => mode | (mode & 0o444) >> 2,
         (0o100, 0) => mode & !0o111,
         _ => mode,
     };
     fs::set_permissions(new, PermissionsExt::from_mode(mode))
+}
+
+pub fn is_same_but_for_line_endings(one: &Path, other: &Path) -> io::Result<bool> {
+    let plain = |path| fs::read(path).map(|text| text.replace("\r\n", "\n"));
+    Ok(one.is_symlink()
+        || other.is_symlink()
+        || has_same_bytes(one, other)?
+        || plain(one)? == plain(other)?)
 }
 
 /// Where the user's file ends its lines otherwise than git's `checkout` of it does, makes the
@@ -180,7 +199,7 @@ pub fn carry_line_endings(checkout: &Path, old: &Path, new: &Path) -> io::Result
         return Ok(());
     }
     let (old, text) = (fs::read(old)?, fs::read(new)?);
-    if old.replace("\r\n", "\n") != fs::read(checkout)?.replace("\r\n", "\n") || text.contains(&0) {
+    if text.contains(&0) {
         return Ok(());
     }
     let mostly_crlf = old.find_iter("\r\n").count() * 2 > old.find_iter("\n").count();

@@ -27,6 +27,9 @@ pub struct Journal {
     witness: AgentId,
     /// Each path and what it held. Deletions come first, to make room.
     steps: Vec<(BString, Option<Entry>)>,
+    /// Files that hold more than git stores of them, which writing would destroy.
+    #[serde(skip)]
+    pub lossy: Vec<BString>,
 }
 
 fn pending(home: &Home) -> PathBuf {
@@ -83,7 +86,8 @@ impl Journal {
         let name = format!("{micros:020}-{}", os::random_hex::<4>()?);
         let mut ordered: Vec<_> = differences.iter().collect();
         ordered.sort_by_key(|it| it.new.is_some());
-        let journal = Self {
+        let mut journal = Self {
+            lossy: Vec::new(),
             directory: store.home.journals().join(&name),
             name,
             root: repository.root.clone(),
@@ -96,7 +100,7 @@ impl Journal {
     }
 
     fn stage<'a>(
-        &self,
+        &mut self,
         store: &Store,
         repository: &Repository,
         differences: &[Difference],
@@ -106,23 +110,30 @@ impl Journal {
         files::create_private_dir(&old)?;
         let written = differences.iter().filter_map(|it| Some((&it.path, it.new.as_ref()?)));
         repository.write_files(written.clone(), &new, &self.directory)?;
-        let modified = differences.iter().filter(|it| it.new.is_some());
         let as_git_writes = self.directory.join("checkout");
         repository.write_files(
-            modified.filter_map(|it| Some((&it.path, it.old.as_ref()?))),
+            differences.iter().filter_map(|it| Some((&it.path, it.old.as_ref()?))),
             &as_git_writes,
             &self.directory,
         )?;
-        for Difference { path, new: entry, .. } in differences {
+        for Difference { path, old: was, new: entry, .. } in differences {
             let is_file = entry.as_ref().is_some_and(|it| it.kind != Kind::Submodule);
             ensure!(disk::locate(&new, path).is_some() == is_file, "git cannot write {path}");
             disk::transfer(&self.root, &old, path, || Ok(true))
                 .with_context(|| format!("cannot back up {path}"))?;
-            if let Some((old, new)) = disk::locate(&old, path).zip(disk::locate(&new, path)) {
-                if let Some(checkout) = disk::locate(&as_git_writes, path) {
-                    disk::carry_line_endings(&checkout, &old, &new)?;
-                }
-                disk::carry_permissions(&old, &new)?;
+            let (Some(old), Some(was), Some(checkout)) =
+                (disk::locate(&old, path), was, disk::locate(&as_git_writes, path))
+            else {
+                continue;
+            };
+            // A file that was never smudged, such as an LFS pointer, is what git stores.
+            if !disk::is_same_but_for_line_endings(&old, &checkout)?
+                && fs::read(&old)? != repository.blob(&was.id)?
+            {
+                self.lossy.push(path.clone());
+            } else if let (Some(new), Some(entry)) = (disk::locate(&new, path), entry) {
+                disk::carry_line_endings(&checkout, &old, &new)?;
+                disk::carry_permissions(&old, &new, was.kind != entry.kind)?;
             }
         }
         files::remove_tree(&as_git_writes)?;

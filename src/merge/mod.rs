@@ -4,33 +4,41 @@
 mod combine;
 mod disk;
 mod journal;
+mod rebase;
 
-use anyhow::{Result, bail};
+use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
+
+use anyhow::{Result, bail, ensure};
+use bstr::ByteSlice;
 
 pub use journal::{recover, steady};
+pub use rebase::{CONFLICTS, rebase, unresolved};
 
 use self::combine::Combination;
 use self::journal::Journal;
-use crate::evidence::{self, Attention, Runner};
-use crate::git::{Difference, Oid, Repository};
+use crate::evidence::{self, Attention, Interrupted, Runner};
+use crate::git::{Difference, Edits, Entry, Kind, Listing, Oid, Repository};
 use crate::host::Rights;
 use crate::os::files;
 use crate::refusal::{Code, Refusal};
 use crate::request::Plan;
 use crate::request::arguments::MergeArgs;
 use crate::request::replies::{Check, Conflict, Merge, REPLY_BYTES, Status, Verdict};
-use crate::store::{AgentId, Applied, Record, Store};
+use crate::store::{AgentId, Ancestor, Applied, Record, Store};
 use crate::text;
 use crate::workspace::Survey;
 
+/// `load` gives a child's plan under the settings as they are now.
 pub fn merge(
     store: &Store,
     ids: &[AgentId],
     args: &MergeArgs,
     rights: &Rights,
+    load: impl Fn(&AgentId) -> Result<Plan>,
     attention: Attention,
 ) -> Result<Merge> {
-    let plans = ids.iter().map(|id| store.home.agent(id).plan()).collect::<Result<Vec<_>>>()?;
+    let plans = ids.iter().map(&load).collect::<Result<Vec<_>>>()?;
     let repository = &plans[0].repository;
     if let Some(other) = plans.iter().find(|plan| plan.repository.root != repository.root) {
         let roots = (repository.root.display(), other.repository.root.display());
@@ -46,7 +54,7 @@ pub fn merge(
         admit(record, plan, args)?;
     }
 
-    let current = snapshot(store, repository)?;
+    let current = parent_tree(store, repository, &records)?;
     let combination = if args.undo {
         Combination::undoing(repository, &current, &records)?
     } else {
@@ -75,6 +83,10 @@ pub fn merge(
         reply.conflicts = disk::obstacles(&repository.root, &differences);
     }
     if reply.conflicts.is_empty() && !args.undo && !differences.is_empty() {
+        // Work that comes along through `from` is held to its own checks too.
+        let ancestors =
+            carried(store, &records)?.into_iter().map(|(_, ancestor)| load(&ancestor.id));
+        let plans = plans.iter().cloned().map(Ok).chain(ancestors).collect::<Result<Vec<_>>>()?;
         reply.checks = check(store, &plans, &current, &combination.commit, attention)?;
     }
     let is_clear =
@@ -82,6 +94,7 @@ pub fn merge(
     if args.dry_run {
         reply.would_merge = Some(is_clear);
     } else if is_clear {
+        ensure!((attention.is_wanted)(), Interrupted);
         reply.conflicts = apply(
             store,
             repository,
@@ -97,49 +110,47 @@ pub fn merge(
     Ok(fitted(reply))
 }
 
-/// Moves an ended child's work onto the parent's tree as it is now, conflicts and all.
-pub fn rebase(store: &Store, plan: &Plan, record: &Record) -> Result<Rebased> {
-    let repository = &plan.repository;
-    let snapshot = snapshot(store, repository)?;
-    let base = combine::base(store, repository, &snapshot, record)?;
-    let merged = repository.merge(&base, &snapshot, record.result())?;
-    let mut differences = repository.differences(&snapshot, &merged.commit)?.into_iter();
-    if let Some(hidden) = differences
-        .find(|it| !plan.writable().matches(&it.path) || it.old.is_some() && !plan.shows(&it.path))
-    {
-        let problem = format!(
-            "`rebase` would put changes in {}, which is outside this child's files",
-            hidden.path
-        );
-        bail!(Refusal::new(
-            Code::NotAllowed,
-            problem,
-            "Spawn a new child with that file and this one in `inputs.agents`"
-        ));
-    }
-    let left_out =
-        repository.edits(record.result(), record.kept.as_ref().unwrap_or(record.result()))?;
-    let kept = repository.commit_edits(&merged.commit, &left_out, "Left out of the result")?;
-    let conflicted = merged.conflicts.keys().map(ToString::to_string).collect();
-    Ok(Rebased { snapshot, commit: merged.commit, kept, conflicted })
-}
-
-pub struct Rebased {
-    pub snapshot: Oid,
-    pub commit: Oid,
-    pub kept: Oid,
-    pub conflicted: Vec<String>,
-}
-
-fn snapshot(store: &Store, repository: &Repository) -> Result<Oid> {
+/// The parent's tree as it is, with the files that these children's merges wrote even if git has
+/// since been told to ignore them.
+fn parent_tree(store: &Store, repository: &Repository, records: &[Record]) -> Result<Oid> {
     let _steady = steady(store, &repository.root)?;
-    Survey::take(repository, &store.home.scratch())?.commit()
+    let snapshot = Survey::take(repository, &store.home.scratch())?.commit()?;
+    let mut written = BTreeSet::new();
+    for merge in records.iter().flat_map(|record| &record.merges) {
+        written.extend(repository.edits(&merge.before, &merge.after)?.into_keys());
+    }
+    let listing =
+        if written.is_empty() { Listing::new() } else { repository.listing(&snapshot)? };
+    let unlisted = written.iter().filter(|path| !listing.contains_key(*path));
+    let ignored =
+        unlisted.filter_map(|path| Some((path.as_bstr(), disk::locate(&repository.root, path)?)));
+    let ignored: Vec<_> = ignored.filter(|(_, file)| !file.is_symlink()).collect();
+    let mut edits = Edits::new();
+    for ((path, file), id) in ignored.iter().zip(repository.store_as(&ignored, &listing)?) {
+        let kind = if file.metadata()?.mode() & 0o100 == 0 { Kind::File } else { Kind::Executable };
+        edits.insert((*path).into(), Some(Entry { kind, id }));
+    }
+    repository.commit_edits(&snapshot, &edits, "Snapshot")
 }
 
 fn admit(record: &Record, plan: &Plan, args: &MergeArgs) -> Result<()> {
     let (id, status) = (&record.id, text::label(record.status));
     let refuse = |problem: String, remedy: &str| Refusal::new(Code::WrongState, problem, remedy);
     if args.undo {
+        if let Some(other) = record
+            .merges
+            .last()
+            .and_then(|it| it.via.as_ref())
+            .filter(|it| !args.ids.contains(&it.to_string()))
+        {
+            bail!(
+                refuse(
+                    format!("child {id} in `ids` was merged as part of {other}"),
+                    "Undo that one"
+                )
+                .set("ids", vec![other.as_str()])
+            );
+        }
         return Ok(());
     }
     if !record.status.has_ended() {
@@ -163,6 +174,22 @@ fn admit(record: &Record, plan: &Plan, args: &MergeArgs) -> Result<()> {
         bail!(refuse(format!("child {id} in `ids` is {verdict}, not verified: {cause}"), remedy));
     }
     Ok(())
+}
+
+/// Each unmerged ancestor that these children bring along, and the child that brings it.
+fn carried<'a>(store: &Store, records: &'a [Record]) -> Result<Vec<(&'a Record, &'a Ancestor)>> {
+    let mut carried: Vec<(_, &Ancestor)> = Vec::new();
+    for (record, ancestor) in
+        records.iter().flat_map(|record| record.lineage.iter().map(move |it| (record, it)))
+    {
+        let is_listed = records.iter().any(|it| it.id == ancestor.id)
+            || carried.iter().any(|it| it.1.id == ancestor.id);
+        let is_unmerged = |it: Record| it.merges.iter().all(|merge| merge.run < ancestor.run);
+        if !is_listed && store.find(ancestor.id.as_str())?.is_some_and(is_unmerged) {
+            carried.push((record, ancestor));
+        }
+    }
+    Ok(carried)
 }
 
 /// Every child's checks, on the tree that holds all of their changes.
@@ -200,13 +227,19 @@ fn apply(
     let since = if differences.is_empty() {
         Default::default()
     } else {
-        repository.edits(current, &snapshot(store, repository)?)?
+        repository.edits(current, &parent_tree(store, repository, records)?)?
     };
     let saved = differences
         .iter()
         .filter(|it| since.contains_key(&it.path))
         .map(|it| disk::changed_meanwhile(&it.path));
-    let conflicts: Vec<_> = saved.chain(disk::obstacles(&repository.root, differences)).collect();
+    let lossy = journal
+        .lossy
+        .iter()
+        .filter(|path| !since.contains_key(*path))
+        .map(disk::holds_unstored_content);
+    let conflicts: Vec<_> =
+        saved.chain(lossy).chain(disk::obstacles(&repository.root, differences)).collect();
     if !conflicts.is_empty() {
         journal.discard();
         return Ok(conflicts);
@@ -222,20 +255,51 @@ fn apply(
         )?;
         repository.keep(&name, &both)?;
     }
-    let ids: Vec<_> = records.iter().map(|record| record.id.clone()).collect();
+    let carried = if undo { Vec::new() } else { carried(store, records)? };
+    let mut ids: Vec<_> = records.iter().map(|record| record.id.clone()).collect();
+    for ancestor in records.iter().flat_map(|record| &record.lineage) {
+        if !ids.contains(&ancestor.id) && store.find(ancestor.id.as_str())?.is_some() {
+            ids.push(ancestor.id.clone());
+        }
+    }
     journal.carry_out(store, |name| {
+        let applied = |of: &Record, run, commit: &Oid, (before, after), via| Applied {
+            run,
+            origin: of.origin.clone(),
+            commit: commit.clone(),
+            before,
+            after,
+            journal: name.to_owned(),
+            via,
+        };
         store.update_all(&ids, |stored| {
-            for ((stored, record), part) in stored.iter_mut().zip(records).zip(parts) {
+            for (position, stored) in stored.iter_mut().enumerate() {
                 stored.last_journal = Some(name.to_owned());
-                stored.merges.retain(|_| !undo);
-                stored.merges.extend(part.clone().map(|(before, after)| Applied {
-                    run: record.run,
-                    origin: record.origin.clone(),
-                    commit: record.result().clone(),
-                    before,
-                    after,
-                    journal: name.to_owned(),
-                }));
+                let is_undone = |via: Option<&AgentId>| {
+                    undo && records.iter().any(|it| it.id == *via.unwrap_or(&stored.id))
+                };
+                stored.merges.retain(|merge| !is_undone(merge.via.as_ref()));
+                if let (Some(record), Some(Some(part))) =
+                    (records.get(position), parts.get(position))
+                {
+                    stored.merges.push(applied(
+                        record,
+                        record.run,
+                        record.result(),
+                        part.clone(),
+                        None,
+                    ));
+                }
+                if let Some((by, it)) = carried.iter().find(|(_, it)| it.id == stored.id) {
+                    let nothing = (it.commit.clone(), it.commit.clone());
+                    stored.merges.push(applied(
+                        by,
+                        it.run,
+                        &it.commit,
+                        nothing,
+                        Some(by.id.clone()),
+                    ));
+                }
             }
         })
     })
@@ -253,7 +317,9 @@ fn detail(reply: &Merge, is_clear: bool, args: &MergeArgs) -> Option<&'static st
         None if !is_clear => {
             Some("Nothing was changed: the combined tree does not pass its checks.")
         }
-        None if reply.files.is_empty() => Some("There was nothing to change."),
+        None if reply.files.is_empty() => Some(
+            "There was nothing to change. Edits made since an earlier merge were left as they are.",
+        ),
         None => None,
     }
 }

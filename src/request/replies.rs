@@ -163,6 +163,9 @@ pub struct Claimed {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Observed {
     pub changes: Vec<Change>,
+    /// For a child started `from` another: the changes that it started with, which a merge also brings.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inherited: Vec<Change>,
     pub violations: Vec<Violation>,
     /// New git-ignored files: kept as evidence, never merged.
     pub ignored: Vec<String>,

@@ -46,15 +46,35 @@ pub struct Confinement {
 }
 
 impl Confinement {
-    /// The values of those variables passed on whose names suggest a credential.
+    /// The values of those variables passed on that look like credentials.
     pub fn secrets(&self) -> impl Iterator<Item = String> {
-        let secret = |name: &&String| {
-            ["KEY", "TOKEN", "SECRET", "PASS", "CREDENTIAL", "AUTH", "URL", "DSN"]
-                .iter()
-                .any(|word| name.to_uppercase().contains(word))
-        };
-        self.variables.iter().filter(secret).filter_map(|name| os::variable(name))
+        let values = self.variables.iter().filter_map(|name| Some((name, os::variable(name)?)));
+        values.filter(|(name, value)| is_credential(name, value)).map(|(_, value)| value)
     }
+}
+
+/// By a word of its name, or as a URL with a login.
+pub fn is_credential(name: &str, value: &str) -> bool {
+    let endings = [
+        "KEY",
+        "TOKEN",
+        "SECRET",
+        "PASS",
+        "PASSWORD",
+        "PASSWD",
+        "CREDENTIALS",
+        "AUTH",
+        "HEADERS",
+        "DSN",
+    ];
+    let has_login = value
+        .split_once("://")
+        .is_some_and(|(_, rest)| rest.split('/').next().is_some_and(|it| it.contains('@')));
+    has_login
+        || name
+            .to_uppercase()
+            .split('_')
+            .any(|word| endings.iter().any(|ending| word.ends_with(ending)))
 }
 
 /// A program to run inside.

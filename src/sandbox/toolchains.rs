@@ -37,8 +37,11 @@ const LOCATIONS: &str = "JAVA_HOME GOROOT ANDROID_HOME DOTNET_ROOT SSL_CERT_FILE
     NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE CURL_CA_BUNDLE CARGO_HTTP_CAINFO PIP_CERT";
 
 /// What belongs to an installation, beside its `bin`.
-const PREFIX_PARTS: &str = "bin sbin shims lib lib64 libexec include share ssl conf jmods pkg src \
-    api go.env VERSION versions pyvenv.cfg conda-meta";
+const PREFIX_PARTS: &str = "bin sbin shims lib lib64 libexec include share ssl versions \
+    pyvenv.cfg conda-meta";
+
+/// A file that marks the root of Go or of a JDK, all of which is needed.
+const WHOLE_PREFIX_MARKS: [&str; 2] = ["bin/gofmt", "bin/javac"];
 
 /// Shares the toolchains, and links them into the child's own home where tools look for them.
 pub fn share(policy: &mut Policy, base: &mut Launch, root: &Path, home: &Path) -> Result<()> {
@@ -66,9 +69,18 @@ pub fn share(policy: &mut Policy, base: &mut Launch, root: &Path, home: &Path) -
     ];
     let caches = CACHES.split(' ').filter(|_| policy.mechanism.has_overlays());
     stores.extend(STORES.split(' ').chain(caches).map(|usual| (usual, user.join(usual))));
+    let may_download = policy.hosts.iter().any(|rule| !rule.is_loopback());
     for (usual, path) in stores {
         if let (true, Ok(real)) = (policy.may_share(&path), path.canonicalize()) {
-            link(&real, &home.join(usual))?;
+            // Without overlays a store is read-only, and a child that may download must add to it.
+            match (policy.mechanism.has_overlays() || policy.hosts.is_empty(), usual) {
+                (false, ".cargo/registry") => mirror(&real, &home.join(usual), 3)?,
+                (false, ".cargo/git") => mirror(&real, &home.join(usual), 2)?,
+                (false, "go/pkg/mod" | ".m2/repository" | ".nuget/packages") if may_download => {
+                    continue;
+                }
+                _ => link(&real, &home.join(usual))?,
+            }
             policy.caches.insert(real);
         }
     }
@@ -132,11 +144,28 @@ fn prefix_of(directory: &Path) -> Vec<PathBuf> {
         {
             Vec::new()
         }
+        Some(prefix)
+            if WHOLE_PREFIX_MARKS
+                .iter()
+                .any(|it| prefix.join(it).symlink_metadata().is_ok_and(|it| it.is_file())) =>
+        {
+            vec![prefix.to_owned()]
+        }
         Some(prefix) if holds_programs && !prefix.join(".git").exists() => {
             PREFIX_PARTS.split(' ').map(|part| prefix.join(part)).collect()
         }
         _ => Vec::new(),
     }
+}
+
+/// Writable directories down to `depth`, and links to whatever lies below.
+fn mirror(target: &Path, at: &Path, depth: u32) -> Result<()> {
+    if depth == 0 || !target.is_dir() {
+        return link(target, at);
+    }
+    files::create_private_dir(at)?;
+    files::children(target)
+        .try_for_each(|it| mirror(&it, &at.join(it.file_name().unwrap_or_default()), depth - 1))
 }
 
 fn link(target: &Path, at: &Path) -> Result<()> {

@@ -123,6 +123,8 @@ pub struct Applied {
     pub before: Oid,
     pub after: Oid,
     pub journal: String,
+    /// The child that was started `from` this one and brought it along, if that is how it came.
+    pub via: Option<AgentId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -4,6 +4,8 @@ use anyhow::{Context, Result, anyhow};
 
 use super::run::Run;
 use crate::context::{Supplier, prompt, recap};
+use crate::git;
+use crate::request::Globs;
 use crate::request::replies::Fidelity;
 use crate::store::{Message, MessageKind};
 
@@ -12,11 +14,36 @@ impl Run<'_> {
     pub(super) fn widen(&mut self, message: &Message) -> Result<()> {
         if !message.given.files.is_empty() {
             let patterns = [self.plan.files.patterns(), &message.given.files].concat();
-            self.plan.files = patterns.try_into().map_err(|bad| anyhow!("{bad}"))?;
+            let narrower = std::mem::replace(
+                &mut self.plan.files,
+                patterns.try_into().map_err(|bad| anyhow!("{bad}"))?,
+            );
+            self.drop_blind_edits(&narrower)?;
             self.agent.save_plan(&self.plan)?;
             self.site.take().iter().for_each(|(workspace, _)| workspace.remove());
         }
         Ok(())
+    }
+
+    /// What the child wrote over a path that it could not see must not pass for an edit of the
+    /// file that it now gets.
+    fn drop_blind_edits(&self, narrower: &Globs) -> Result<()> {
+        let (record, repository) = (self.store.get(self.id)?, &self.plan.repository);
+        let Some(kept) = record.kept.as_ref().filter(|kept| *kept != record.result()) else {
+            return Ok(());
+        };
+        let mut revealed = repository.listing(&record.snapshot)?;
+        revealed.retain(|path, _| self.plan.shows(path) && !narrower.matches(path));
+        let mut left_out = repository.edits(record.result(), kept)?;
+        left_out.retain(|path, _| {
+            let mut here_and_above = git::ancestors(path).chain([path.as_slice()]);
+            !here_and_above.any(|it| revealed.contains_key(it))
+                && git::paths_under(&revealed, path).next().is_none()
+        });
+        repository.keep(&format!("{}/left-out-{kept}", self.id), kept)?;
+        let kept = repository.commit_edits(record.result(), &left_out, "Left out of the result")?;
+        repository.keep(&format!("{}/left-out", self.id), &kept)?;
+        self.store.update(self.id, |record| record.kept = Some(kept))
     }
 
     /// Puts a message's inputs in place, and returns its share of the prompt.

@@ -1,7 +1,6 @@
 //! Securing a child's work and recording its end. A supervisor does this, or whoever finds it dead.
 
 use anyhow::Result;
-use bstr::ByteSlice;
 
 use super::session;
 use crate::evidence;
@@ -45,17 +44,11 @@ fn capture(store: &Store, record: &Record, workspace: &Workspace) -> Result<()> 
     if captured.kept != captured.commit {
         repository.keep(&format!("{id}/left-out"), &captured.kept)?;
     }
-    let mut observed = evidence::observe(repository, &record.snapshot, &captured)?;
+    let mut observed = evidence::observe(repository, record, &captured)?;
     observed.refused_hosts = record.refused_hosts.iter().map(Into::into).collect();
     files::save(&agent.outcome(), &observed)?;
 
-    let mut conflicted = record.conflicted.clone();
-    conflicted.retain(|path| {
-        let mut text = Vec::new();
-        let file = files::open_beneath(&workspace.tree(), path.as_ref());
-        file.and_then(|mut file| std::io::Read::read_to_end(&mut file, &mut text)).is_ok()
-            && text.lines().any(|line| line.starts_with(b"<<<<<<< "))
-    });
+    let conflicted = crate::merge::unresolved(repository, &captured.kept, &record.conflicted)?;
     store.update(id, |record| {
         (record.commit, record.kept) = (Some(captured.commit), Some(captured.kept));
         (record.changed, record.violations) = (observed.changes.len(), observed.violations.len());

@@ -23,6 +23,9 @@ impl Scope<'_> {
         if let Some(submodule) = git::ancestors(path).find(|it| is_submodule(it)) {
             return Some(format!("inside the submodule {}", submodule.as_bstr()));
         }
+        if path.starts_with(crate::merge::CONFLICTS.as_bytes()) {
+            return Some("notes on a conflict that is not yet settled".into());
+        }
         if !self.plan.rights.can_write(path) {
             return Some("a path that the parent, or the role, may not edit".into());
         }

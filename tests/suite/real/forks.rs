@@ -192,7 +192,7 @@ fn a_partial_fork_has_the_last_turns_and_nothing_earlier(agent: Agent, world: Wo
         assert_knows(
             &request,
             &["second-prompt", "second-2", "second-answer", "last-2"],
-            &["first-", "my-memory", "spawn_agent"],
+            &["first-prompt", "first-2", "first-answer", "my-memory", "spawn_agent"],
         );
         assert_eq!(request.tool_results().len(), if backend == agent { 2 } else { 0 });
     }
@@ -291,7 +291,7 @@ fn another_model_still_forks_and_the_evidence_says_what_is_lost(agent: Agent, wo
     let model = if agent == Agent::Claude { "claude-haiku-4-5" } else { "gpt-5.5" };
     let (evidence, request) = host.fork(agent, json!({"fork": "full", "model": model}), &[]);
     assert_eq!(
-        (&request.body["model"], &evidence["context"]["prefix_kept"]),
+        (&host.model.last_request("child").body["model"], &evidence["context"]["prefix_kept"]),
         (&json!(model), &json!(false))
     );
     assert_knows(&request, &["last-2"], &[]);

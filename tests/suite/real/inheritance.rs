@@ -231,7 +231,11 @@ fn only_the_researcher_gets_web_search_and_agent_files_work_as_roles(agent: Agen
         assert!(request.contains(instructions) && searches == (role == "researcher"), "{role}");
     }
     if agent == Agent::Claude {
-        assert_eq!(model.last_request("scout").body["tools"].as_array().unwrap().len(), 1);
+        let tools = model.last_request("scout").body["tools"].to_string();
+        assert!(
+            tools.contains(r#""name":"Read""#) && !tools.contains(r#""name":"Bash""#),
+            "{tools}"
+        );
     }
 }
 

@@ -192,3 +192,58 @@ fn line_endings_and_private_modes_are_kept() {
         assert_eq!(files_in(&world.repo), start, "{setup}");
     }
 }
+
+#[test]
+fn a_merge_that_was_thrown_away_is_applied_again_beside_later_edits() {
+    let world = World::new();
+    world.write("lines", SIX_LINES);
+    world.commit("Lines");
+    let client = world.server();
+    let card = client.run(json!({"task": "sed -i s/2/child/ lines; echo child > README.md"}));
+    merge(&client, &[&card], json!({}));
+    world.sh("git restore lines; sed -i s/6/mine/ lines; echo improved > README.md");
+    assert_eq!(merge(&client, &[&card], json!({}))["files"], json!(["lines"]));
+    assert_eq!(world.sh("cat lines README.md"), "1\nchild\n3\n4\n5\nmine\nimproved");
+}
+
+#[test]
+fn work_brought_along_by_from_is_shown_checked_and_recorded() {
+    let world = World::new();
+    let client = world.server();
+    let first = client.run(json!({"task": "echo broken > README.md; touch debug", "checks": ["grep Sample README.md"]}));
+    let second = client.run(json!({"task": "rm debug", "from": first["id"], "checks": ["true"]}));
+    assert_eq!(
+        each(&client.evidence(&second)["observed"]["inherited"], "path"),
+        ["README.md", "debug"]
+    );
+    assert_eq!(merge(&client, &[&second], json!({}))["merged"], false);
+    merge(&client, &[&second], json!({"force": true}));
+    assert_eq!(merge(&client, &[&first], json!({}))["files"], json!([]));
+    assert_has(
+        client.refusal("merge_agent", json!({"ids": [first["id"]], "undo": true})),
+        "as part of",
+    );
+    merge(&client, &[&second], json!({"undo": true}));
+    assert_eq!(
+        (world.git(&["status", "-s"]), &client.evidence(&first)["merged"]),
+        (String::new(), &json!(false))
+    );
+}
+
+#[test]
+fn what_git_does_not_record_of_a_file_is_not_lost() {
+    let world = World::new();
+    world.sh("git config core.fileMode false; chmod 755 src/a.rs; git config filter.strip.clean 'sed /LOCAL/d'
+        echo '*.md filter=strip' > .gitattributes; echo LOCAL >> README.md");
+    let client = world.server();
+    let code = client.run(json!({"task": "echo child > src/a.rs; echo x > new.log"}));
+    merge(&client, &[&code], json!({}));
+    assert_eq!(world.sh("stat -c %a src/a.rs; echo '*.log' > .gitignore"), "755");
+    assert_eq!(
+        merge(&client, &[&code], json!({"undo": true}))["files"],
+        json!(["new.log", "src/a.rs"])
+    );
+    let text = client.run(json!({"task": "echo child >> README.md"}));
+    assert_has(&merge(&client, &[&text], json!({}))["conflicts"], "filter");
+    assert_eq!(world.read("README.md"), "# Sample\nLOCAL\n");
+}

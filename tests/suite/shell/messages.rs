@@ -76,10 +76,68 @@ fn a_rebase_hands_the_conflict_to_the_child() {
     ["newer", "<<<<<<<", "parent", "child"]
         .iter()
         .for_each(|it| assert_has(&unresolved["summary"], it));
-    assert_has(&unresolved["cause"], "conflict markers remain in src/a.rs");
+    assert_has(&unresolved["cause"], "a conflict remains in src/a.rs");
 
     client.call("message_agent", json!({"id": card["id"], "text": "echo both > src/a.rs"}));
     assert_eq!(client.wait(&card)["verdict"], "verified");
     assert_eq!(merge(&client, &[&card], json!({}))["files"], json!(["made", "src/a.rs"]));
     assert_eq!(world.sh("cat README.md src/a.rs"), "newer\nboth");
+}
+
+#[test]
+fn no_kind_of_conflict_is_verified_until_the_child_settles_it() {
+    for (child, parent) in [
+        ("echo child > README.md", "echo parent > README.md"),
+        ("printf '\\0child' > README.md", "printf '\\0parent' > README.md"),
+        ("echo child > README.md", "rm README.md"),
+    ] {
+        let world = World::new();
+        let client = world.server();
+        let card = client.run(json!({"task": child, "checks": ["true"]}));
+        world.sh(parent);
+        for _ in 0..2 {
+            client.call("message_agent", json!({"id": card["id"], "text": "grep -ras --exclude-dir=.git child . | tr -d '\\0'", "rebase": true}));
+            let ended = client.wait(&card);
+            assert_has(&ended["cause"], "a conflict remains");
+            assert_has(&ended["summary"], "README.md:child");
+        }
+        let from = json!({"task": "true", "fork": "fresh", "backend": "shell", "inputs": {"files": []}, "from": card["id"]});
+        assert_has(client.refusal("spawn_agent", from), "unresolved conflict");
+        client.call("message_agent", json!({"id": card["id"], "text": "echo settled > README.md; rm -rf OFFSHOOT-CONFLICTS"}));
+        assert_eq!(client.wait(&card)["verdict"], "verified", "{child}");
+    }
+}
+
+#[test]
+fn a_file_that_a_message_adds_is_the_real_one_not_a_blind_overwrite() {
+    let world = World::new();
+    let client = world.server();
+    let card = client
+        .run(json!({"task": "echo blind >> README.md", "inputs": {"files": ["src", "!src/b.rs"]}}));
+    let add =
+        |file| json!({"id": card["id"], "text": "cat README.md", "inputs": {"files": [file]}});
+    assert_has(client.refusal("message_agent", add("src/b.rs")), "always wins");
+    client.call("message_agent", add("README.md"));
+    let ended = client.wait(&card);
+    assert_eq!((&ended["summary"], &ended["changed"]), (&json!("# Sample"), &json!(0)));
+}
+
+#[test]
+fn a_resumed_child_is_bound_by_the_settings_as_they_are_now() {
+    let world = World::with_sandbox("off");
+    world.settings("allow.env = [\"AUTHOR\"]");
+    world.env("AUTHOR", "Some Author");
+    let (client, task) = (
+        world.server(),
+        format!("echo $AUTHOR | tee made; cat {}/.gitconfig; true", world.home.display()),
+    );
+    let card = client.run(json!({"task": task, "inputs": {"env": ["AUTHOR"]}}));
+    assert!(
+        card["changed"] == 1
+            && card["summary"].as_str().unwrap().starts_with("Some Author\n[user]"),
+        "{card}"
+    );
+    world.settings("sandbox = \"auto\"\nallow.env = []");
+    client.call("message_agent", json!({"id": card["id"], "text": task}));
+    assert_eq!(client.wait(&card).get("summary"), None);
 }

@@ -14,6 +14,8 @@ pub fn entries(body: &Value) -> Vec<Entry> {
         ("function_call_output" | "custom_tool_call_output", _) => {
             Some(Entry::ToolResult(text(&item["output"])))
         }
+        // What a native subagent is told by its parent.
+        ("agent_message", _) => Some(Entry::User(item["content"].to_string())),
         _ => None,
     };
     body["input"].as_array().into_iter().flatten().filter_map(entry).collect()
@@ -54,6 +56,12 @@ pub fn reply(request: &Value, step: &Step, serial: usize) -> Vec<Value> {
         }
         Action::Replace { path, old, new } => {
             patch(format!("*** Update File: {path}\n@@\n-{old}\n+{new}\n"))
+        }
+        Action::Native { tool, arguments } if tool.contains('.') => {
+            let (namespace, name) = tool.split_once('.').unwrap();
+            let mut call = function(name, arguments);
+            call["namespace"] = json!(namespace);
+            call
         }
         Action::Native { tool, arguments } => native(tool, arguments.clone()),
         Action::Offshoot { tool, arguments } => {
