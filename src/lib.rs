@@ -6,6 +6,7 @@ pub mod cli;
 
 mod agents;
 mod backend;
+mod cleanup;
 mod context;
 mod evidence;
 mod git;

@@ -30,6 +30,21 @@ pub struct Settings {
     pub abandon_seconds: u32,
     pub allow: Allow,
     pub always: Always,
+    pub cleanup: Cleanup,
+}
+
+/// How long finished children stay on record, and how much room they may take.
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Cleanup {
+    pub keep_days: u32,
+    pub disk_mb: u32,
+}
+
+impl Default for Cleanup {
+    fn default() -> Self {
+        Self { keep_days: 14, disk_mb: 2000 }
+    }
 }
 
 /// What every child gets without asking.
@@ -60,6 +75,7 @@ impl Default for Settings {
             abandon_seconds: 300,
             allow: Allow::default(),
             always: Always::default(),
+            cleanup: Cleanup::default(),
         }
     }
 }

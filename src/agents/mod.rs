@@ -2,6 +2,7 @@
 
 mod cancel;
 mod collect;
+mod gc;
 mod given;
 mod list;
 mod merge;

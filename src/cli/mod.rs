@@ -1,5 +1,6 @@
 //! The command line.
 
+mod gc;
 mod serve;
 
 use std::ffi::OsString;
@@ -23,6 +24,8 @@ struct Cli {
 enum Command {
     /// Run the MCP server, on standard input and output unless --http is given
     Serve(serve::ServeArgs),
+    /// Clean up now, or remove the given children with any changes that are not merged
+    Gc { ids: Vec<String> },
 
     /// Run one child to its end
     #[command(hide = true)]
@@ -48,6 +51,7 @@ pub fn main() -> ExitCode {
         .init();
     let outcome = match Cli::parse().command {
         Command::Serve(args) => serve::run(args),
+        Command::Gc { ids } => gc::run(&ids),
         Command::Supervise { id, state, settings } => {
             supervisor::main(Home { settings, state }, &id.into())
         }

@@ -106,8 +106,8 @@ impl Runner<'_> {
 
     fn memory(&self, commit: &Oid) -> Result<std::path::PathBuf> {
         let Plan { repository, checks, confinement, budget, .. } = self.plan;
-        let key =
-            (&repository.root, repository.tree_of(commit)?, checks, confinement, budget.check_time);
+        let content = (repository.tree_of(commit)?, repository.annex_of(commit)?);
+        let key = (&repository.root, content, checks, confinement, budget.check_time);
         Ok(self.home.remembered_checks(serde_json::to_vec(&key)?))
     }
 

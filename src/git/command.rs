@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail};
 use bstr::ByteSlice;
 
 use super::Oid;
+use crate::refusal::{Code, Refusal};
 
 /// Settings that would run a program, write beside the parent's index or change what is printed.
 const OVERRIDES: &[&str] = &[
@@ -26,7 +27,22 @@ const OVERRIDES: &[&str] = &[
     "diff.suppressBlankEmpty=false",
     "submodule.recurse=false",
     "gc.auto=0",
+    "i18n.commitEncoding=UTF-8",
+    // An edit must show however coarsely the user lets git compare.
+    "core.trustctime=true",
+    "core.checkStat=default",
+    "core.fsync=pack",
+    // Siblings write their refs at the same moment.
+    "core.filesRefLockTimeout=2000",
+    "core.packedRefsTimeout=10000",
+    "reftable.lockTimeout=10000",
+    // With no server to ask, LFS leaves the pointer of an object that was never fetched.
+    "lfs.url=file:///dev/null",
+    "lfs.skipDownloadErrors=true",
 ];
+
+/// What git says when it is kept from fetching an object that a partial clone lacks.
+const UNFETCHED: [&str; 2] = ["lazy fetching disabled", "promisor remote"];
 
 /// Inherited variables that say where git and its settings are, rather than what to work on.
 const KEPT_VARIABLES: &[&str] = &["GIT_CONFIG_", "GIT_EXEC_PATH", "GIT_LFS_"];
@@ -52,6 +68,10 @@ impl Git {
             ("GIT_OPTIONAL_LOCKS", "0"),
             ("GIT_LITERAL_PATHSPECS", "1"),
             ("GIT_TERMINAL_PROMPT", "0"),
+            ("GIT_NO_REPLACE_OBJECTS", "1"),
+            // The second is for a git too old to know the first.
+            ("GIT_NO_LAZY_FETCH", "1"),
+            ("GIT_ALLOW_PROTOCOL", "none"),
             ("GIT_AUTHOR_NAME", "Offshoot"),
             ("GIT_AUTHOR_EMAIL", "offshoot@localhost"),
             ("GIT_COMMITTER_NAME", "Offshoot"),
@@ -73,6 +93,12 @@ impl Git {
 
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.command.env(name, value);
+        self
+    }
+
+    /// Sees history as the user does, with the grafts of `git replace`.
+    pub fn with_replacements(mut self) -> Self {
+        self.command.env_remove("GIT_NO_REPLACE_OBJECTS");
         self
     }
 
@@ -102,15 +128,18 @@ impl Git {
 
     pub fn run(mut self) -> Result<Vec<u8>> {
         let output = self.output()?;
-        if !output.status.success() {
-            bail!(
-                "git {} failed ({}): {}",
-                self.verb,
-                output.status,
-                output.stderr.trim().as_bstr()
-            );
+        if output.status.success() {
+            return Ok(output.stdout);
         }
-        Ok(output.stdout)
+        let cause = output.stderr.trim().as_bstr();
+        if UNFETCHED.iter().any(|phrase| cause.contains_str(phrase)) {
+            bail!(Refusal::new(
+                Code::Unsupported,
+                format!("this partial clone lacks an object, and Offshoot never fetches: {cause}"),
+                "Have git fetch it, for example by running `git diff` against that revision",
+            ));
+        }
+        bail!("git {} failed ({}): {cause}", self.verb, output.status)
     }
 
     pub fn oid(self) -> Result<Oid> {

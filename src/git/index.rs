@@ -1,15 +1,15 @@
 //! Throwaway indexes. The parent's own is only ever read.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use bstr::{BString, ByteSlice};
 use tempfile::TempDir;
 
 use super::command::Git;
-use super::{Entry, Kind, Oid, Repository, columns, fields, nul_terminated};
+use super::{Entry, Oid, Repository, columns, fields, nul_terminated};
 use crate::os::files;
 
 pub struct Index<'a> {
@@ -19,7 +19,7 @@ pub struct Index<'a> {
 
 pub struct Tracked {
     pub path: BString,
-    pub kind: Kind,
+    pub entry: Entry,
     pub assume_unchanged: bool,
     pub skip_worktree: bool,
 }
@@ -27,6 +27,16 @@ pub struct Tracked {
 impl<'a> Index<'a> {
     fn empty(repository: &'a Repository, scratch: &Path) -> Result<Self> {
         Ok(Self { repository, directory: TempDir::new_in(scratch)? })
+    }
+
+    pub(super) fn holding<'e>(
+        repository: &'a Repository,
+        entries: impl IntoIterator<Item = (&'e BString, &'e Entry)>,
+        scratch: &Path,
+    ) -> Result<Self> {
+        let index = Self::empty(repository, scratch)?;
+        index.git("update-index -z --index-info").input(index_info(entries)?).run()?;
+        Ok(index)
     }
 
     /// A copy of the parent's index, whose cached file times spare git from reading every file.
@@ -41,7 +51,7 @@ impl<'a> Index<'a> {
         Ok(index)
     }
 
-    fn git(&self, verb: &str) -> Git {
+    pub(super) fn git(&self, verb: &str) -> Git {
         self.repository.git(verb).env("GIT_INDEX_FILE", self.directory.path().join("index"))
     }
 
@@ -49,10 +59,12 @@ impl<'a> Index<'a> {
         let output = self.git("ls-files -z -v --stage").run()?;
         let parse = |record| {
             let (head, path) = columns(record);
-            let [&[tag], mode, ..] = head[..] else { bail!("git ls-files gave an unknown record") };
+            let [&[tag], mode, id, ..] = head[..] else {
+                bail!("git ls-files gave an unknown record")
+            };
             Ok(Tracked {
                 path: path.into(),
-                kind: Kind::from_mode(mode).unwrap_or(Kind::File),
+                entry: Entry::parse(mode, id)?.context("an index entry has no mode")?,
                 assume_unchanged: tag.is_ascii_lowercase(),
                 skip_worktree: tag.eq_ignore_ascii_case(&b's'),
             })
@@ -98,38 +110,6 @@ impl<'a> Index<'a> {
 
     pub fn write_tree(&self) -> Result<Oid> {
         self.git("write-tree --missing-ok").oid()
-    }
-}
-
-impl Repository {
-    /// Writes files into the empty directory `into`, converted as in the parent's own checkout.
-    pub fn write_files<'a>(
-        &self,
-        entries: impl IntoIterator<Item = (&'a BString, &'a Entry)>,
-        into: &Path,
-        scratch: &Path,
-    ) -> Result<()> {
-        // Attribute files stay out of the index, so that git obeys those in the parent's tree
-        // and never one that a child wrote.
-        let (attributes, others): (Vec<_>, Vec<_>) = entries.into_iter().partition(|(path, it)| {
-            files::path_of(path).ends_with(".gitattributes") && it.kind != Kind::Symlink
-        });
-        fs::create_dir_all(into)?;
-        if !others.is_empty() {
-            let index = Index::empty(self, scratch)?;
-            index.git("update-index -z --index-info").input(index_info(others)?).run()?;
-            let checkout = index.git("-c checkout.workers=0 checkout-index --all --prefix");
-            checkout.arg(into.join("")).run()?;
-        }
-        for (path, entry) in attributes {
-            let file = into.join(files::path_of(path));
-            fs::create_dir_all(file.parent().unwrap_or(into))?;
-            let mode = if entry.kind == Kind::Executable { 0o777 } else { 0o666 };
-            let mut options = File::options();
-            std::os::unix::fs::OpenOptionsExt::mode(&mut options, mode);
-            options.write(true).create_new(true).open(file)?.write_all(&self.blob(&entry.id)?)?;
-        }
-        Ok(())
     }
 }
 

@@ -1,6 +1,8 @@
 //! The one place that talks to git.
 
+mod checkout;
 mod command;
+mod contents;
 mod diff;
 mod index;
 mod merge;
@@ -10,11 +12,15 @@ mod repository;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Result, bail};
 use bstr::{BString, ByteSlice};
 use serde::{Deserialize, Serialize};
 
+pub use checkout::Links;
+pub use contents::{Annex, Contents, submodule_of};
 pub use diff::Difference;
 pub use index::Index;
 pub use merge::Merged;
@@ -54,6 +60,16 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// `None` for a directory, and for what git cannot record, such as a socket.
+    pub fn on_disk(file: &Metadata) -> Option<Self> {
+        match (file.is_symlink(), file.is_file(), file.mode() & 0o100) {
+            (true, ..) => Some(Self::Symlink),
+            (_, true, 0) => Some(Self::File),
+            (_, true, _) => Some(Self::Executable),
+            _ => None,
+        }
+    }
+
     fn from_mode(mode: &[u8]) -> Option<Self> {
         match mode {
             b"000000" => None,

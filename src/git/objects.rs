@@ -1,6 +1,6 @@
 //! Reading and writing blobs, trees and commits.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use super::{Edits, Entry, Listing, Oid, Repository, columns, fields, nul_termina
 use crate::os::files;
 
 impl Repository {
-    pub fn listing(&self, tree: &Oid) -> Result<Listing> {
+    pub(super) fn tree_listing(&self, tree: &Oid) -> Result<Listing> {
         let output = self.git("ls-tree -r -z").arg(tree.as_str()).run()?;
         let parse = |record| {
             let (head, path) = columns(record);
@@ -32,6 +32,22 @@ impl Repository {
         let output =
             self.git("cat-file --buffer --batch-check=%(objectsize)").input(input).run()?;
         Ok(output.to_str_lossy().lines().map(|size| size.parse().unwrap_or(0)).collect())
+    }
+
+    pub fn store_bytes(&self, bytes: impl Into<Vec<u8>>) -> Result<Oid> {
+        self.git("hash-object -w --no-filters --stdin").input(bytes).oid()
+    }
+
+    /// Puts on the disk itself the objects that `commit` has beyond HEAD. Git syncs packs, and
+    /// leaves loose objects to the system's own time.
+    pub fn sync_objects(&self, commit: &Oid) -> Result<()> {
+        let list = "rev-list --objects --no-object-names --missing=allow-any --ignore-missing";
+        let ids = self.git(list).args([commit.as_str(), "^HEAD", "--"]).run()?;
+        let objects = self.common_dir.join("objects");
+        let loose = ids.lines().filter_map(|id| id.split_at_checked(2));
+        let loose =
+            loose.map(|(fan, rest)| objects.join(files::path_of(fan)).join(files::path_of(rest)));
+        Ok(files::sync_beneath(&objects, loose.chain([objects.join("pack")]))?)
     }
 
     /// Stores files byte for byte.
@@ -58,7 +74,7 @@ impl Repository {
             let has_crlf = |bytes: Vec<u8>| bytes.contains_str("\r\n");
             // Git leaves line endings alone in a file that was committed with CRLF.
             let committed_crlf = || before.get(*path).map(|old| self.blob(&old.id).map(has_crlf));
-            if filtered.iter().any(|it| it == path)
+            if filtered.contains(*path)
                 || file.metadata()?.len() < 64 << 20
                     && has_crlf(std::fs::read(file)?)
                     && !matches!(committed_crlf(), Some(Ok(true)))
@@ -75,7 +91,7 @@ impl Repository {
     }
 
     /// Those of `paths` that git converts in more than their line endings.
-    fn filtered<'a>(&self, paths: impl Iterator<Item = &'a BStr>) -> Result<Vec<BString>> {
+    pub fn filtered<'a>(&self, paths: impl Iterator<Item = &'a BStr>) -> Result<HashSet<BString>> {
         let query = self.git("check-attr -z --stdin filter ident working-tree-encoding");
         let output = query.input(nul_terminated(paths)).run()?;
         let fields: Vec<_> = fields(&output).collect();

@@ -5,10 +5,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::Result;
+use bstr::ByteSlice;
 
 use super::command::Git;
 use super::index::index_info;
-use super::{Listing, Repository, quoted};
+use super::{Kind, Listing, Repository, nul_terminated, quoted};
 
 pub fn create_private_repository(parent: &Repository, files: &Listing, at: &Path) -> Result<()> {
     for directory in ["objects/pack", "refs/heads", "info", "hooks"] {
@@ -32,6 +33,15 @@ pub fn create_private_repository(parent: &Repository, files: &Listing, at: &Path
         Git::new(at, verb).env("GIT_DIR", at).env("GIT_ALTERNATE_OBJECT_DIRECTORIES", &borrowed)
     };
     git("update-index -z --index-info").input(index_info(files)?).run()?;
+    // The child has none of the user's filters, so their output would look like its own edits.
+    if files.keys().any(|path| path.ends_with(b".gitattributes")) {
+        let regular = files.iter().filter(|it| matches!(it.1.kind, Kind::File | Kind::Executable));
+        let filtered = parent.filtered(regular.map(|(path, _)| path.as_bstr()))?;
+        if !filtered.is_empty() {
+            let flag = git("update-index --assume-unchanged -z --stdin").env("GIT_WORK_TREE", at);
+            flag.input(nul_terminated(filtered)).run()?;
+        }
+    }
     let tree = git("write-tree --missing-ok").oid()?;
     let commit = git("commit-tree -m Snapshot").arg(tree.as_str()).oid()?;
     let pack = "-c core.fsync=none pack-objects --quiet --revs --window=0 --compression=0 \

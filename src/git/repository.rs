@@ -68,7 +68,7 @@ impl Repository {
 
     pub fn find_commit(&self, revision: &str) -> Result<Option<Oid>> {
         let query = self.git("rev-parse --verify --quiet --end-of-options");
-        query.arg(format!("{revision}^{{commit}}")).optional_oid()
+        query.with_replacements().arg(format!("{revision}^{{commit}}")).optional_oid()
     }
 
     pub fn tree_of(&self, commit: &Oid) -> Result<Oid> {
@@ -76,7 +76,10 @@ impl Repository {
     }
 
     pub fn merge_base(&self, one: &Oid, other: &Oid) -> Result<Option<Oid>> {
-        self.git("merge-base").args([one.as_str(), other.as_str()]).optional_oid()
+        self.git("merge-base")
+            .with_replacements()
+            .args([one.as_str(), other.as_str()])
+            .optional_oid()
     }
 
     /// Local and remote branches, the most recently changed first.
@@ -92,11 +95,28 @@ impl Repository {
         self.git("update-ref").arg(name).arg(commit.as_str()).run().map(drop)
     }
 
-    /// Deletes every ref under `refs/offshoot/<prefix>/`.
+    /// Like [`keep`](Self::keep), but the ref and its objects outlast a power loss. The caller
+    /// must be the only one who writes this ref.
+    pub fn keep_durably(&self, name: &str, commit: &Oid) -> Result<()> {
+        self.sync_objects(commit)?;
+        let name = format!("refs/offshoot/{name}");
+        let update =
+            || self.git("-c core.fsync=reference update-ref").arg(&name).arg(commit.as_str()).run();
+        let file = self.common_dir.join(&name);
+        update().or_else(|error| {
+            // A git that was killed leaves its lock.
+            std::fs::remove_file(file.with_extension("lock")).map_err(|_| error)?;
+            update()
+        })?;
+        Ok(files::sync_beneath(&self.common_dir, [file, self.common_dir.join("reftable")])?)
+    }
+
+    /// Deletes every ref under `refs/offshoot/<prefix>/`, even if this working tree has gone.
     pub fn forget(&self, prefix: &str) -> Result<()> {
-        let list = self.git("for-each-ref").arg("--format=delete %(refname)");
+        let git = |verb| Git::new(&self.common_dir, verb).env("GIT_DIR", &self.common_dir);
+        let list = git("for-each-ref").arg("--format=delete %(refname)");
         let orders = list.arg(format!("refs/offshoot/{prefix}/")).run()?;
-        self.git("update-ref --stdin").input(orders).run().map(drop)
+        git("update-ref --stdin").input(orders).run().map(drop)
     }
 
     /// A setting's value, with `~` expanded.

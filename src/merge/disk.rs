@@ -33,7 +33,8 @@ pub fn changed_meanwhile(path: &BString) -> Conflict {
     }
 }
 
-/// Files that git does not track and that a merge would have to destroy.
+/// Files that git does not track and that a merge would have to destroy, and files that it would
+/// have to change and that are not there.
 pub fn obstacles(root: &Path, differences: &[Difference]) -> Vec<Conflict> {
     let deleted: BTreeSet<&BStr> =
         differences.iter().filter(|it| it.new.is_none()).map(|it| it.path.as_bstr()).collect();
@@ -47,10 +48,18 @@ pub fn obstacles(root: &Path, differences: &[Difference]) -> Vec<Conflict> {
                 .filter(|it| !deleted.contains(it.as_bstr()) && locate(root, it).is_some()),
         );
     }
-    let why = "an ignored or untracked file is in the way";
-    found
-        .into_iter()
-        .map(|path| Conflict { path: path.to_string(), id: None, why: why.into(), hunks: None })
+    let untracked = found.iter().map(|path| (path, "an ignored or untracked file is in the way"));
+    let absent =
+        differences.iter().filter(|it| it.old.is_some() && locate(root, &it.path).is_none());
+    let absent =
+        absent.map(|it| (&it.path, "it is not on disk; a sparse checkout may leave it out"));
+    (untracked.chain(absent))
+        .map(|(path, why)| Conflict {
+            path: path.to_string(),
+            id: None,
+            why: why.into(),
+            hunks: None,
+        })
         .collect()
 }
 
@@ -124,6 +133,8 @@ pub fn transfer(
         std::os::unix::fs::symlink(source.read_link()?, &incoming)?;
     } else {
         fs::copy(&source, &incoming)?;
+        // After a power loss, a half-written file would pass for an edit of the user's.
+        File::open(&incoming)?.sync_all()?;
     }
     if !is_safe()? {
         return fs::remove_file(&incoming).map(|()| false);

@@ -12,7 +12,7 @@ use bstr::BString;
 use serde::{Deserialize, Serialize};
 
 use super::disk;
-use crate::git::{Difference, Entry, Kind, Repository};
+use crate::git::{Difference, Entry, Kind, Links, Repository};
 use crate::os::{self, files};
 use crate::request::replies::Conflict;
 use crate::store::{AgentId, Applied, Home, Store};
@@ -29,8 +29,13 @@ pub struct Journal {
     steps: Vec<(BString, Option<Entry>)>,
 }
 
-fn pending(home: &Home) -> PathBuf {
+pub fn pending(home: &Home) -> PathBuf {
     home.journals().join("pending")
+}
+
+/// When the journal of this name was made, in seconds since the Unix epoch.
+pub fn journal_time(name: &str) -> Option<u64> {
+    Some(name.split_once('-')?.0.parse::<u64>().ok()? / 1_000_000)
 }
 
 fn tree_lock(home: &Home, root: &Path) -> PathBuf {
@@ -105,11 +110,12 @@ impl Journal {
         let (old, new) = (self.before(), self.after());
         files::create_private_dir(&old)?;
         let written = differences.iter().filter_map(|it| Some((&it.path, it.new.as_ref()?)));
-        repository.write_files(written.clone(), &new, &self.directory)?;
+        repository.write_files(written.clone(), Links::AsConfigured, &new, &self.directory)?;
         let modified = differences.iter().filter(|it| it.new.is_some());
         let as_git_writes = self.directory.join("checkout");
         repository.write_files(
             modified.filter_map(|it| Some((&it.path, it.old.as_ref()?))),
+            Links::AsConfigured,
             &as_git_writes,
             &self.directory,
         )?;
@@ -150,6 +156,14 @@ impl Journal {
         self.directory.join("after")
     }
 
+    fn paths_in(&self, root: PathBuf) -> impl Iterator<Item = PathBuf> {
+        self.steps.iter().map(move |(path, _)| root.join(files::path_of(path)))
+    }
+
+    fn sync_tree(&self) -> Result<()> {
+        Ok(files::sync_beneath(&self.root, self.paths_in(self.root.clone()))?)
+    }
+
     fn marker(&self, home: &Home) -> PathBuf {
         pending(home).join(format!("{}.json", self.name))
     }
@@ -166,7 +180,11 @@ impl Journal {
         commit: impl FnOnce(&str) -> Result<()>,
     ) -> Result<Vec<Conflict>> {
         let _turn = files::lock(&tree_lock(&store.home, &self.root))?;
-        files::save(&self.marker(&store.home), self)?;
+        let staged = self.paths_in(self.before()).chain(self.paths_in(self.after()));
+        let (state, marker) = (&store.home.state, self.marker(&store.home));
+        files::sync_beneath(state, staged.chain([self.directory.join("journal.json")]))?;
+        files::save(&marker, self)?;
+        files::sync_beneath(state, [marker])?;
         let write = || {
             for (path, _) in &self.steps {
                 let is_untouched = || disk::is_same(&self.before(), &self.root, path);
@@ -177,6 +195,7 @@ impl Journal {
                     return Ok(vec![disk::changed_meanwhile(path)]);
                 }
             }
+            self.sync_tree()?;
             commit(&self.name).map(|()| Vec::new())
         };
         let outcome = write();
@@ -198,7 +217,10 @@ impl Journal {
                 })?;
             }
         }
+        // The marker may go only once a power loss can no longer undo the outcome.
+        if is_committed { store.sync() } else { self.sync_tree() }?;
         fs::remove_file(self.marker(&store.home))?;
+        files::sync_beneath(&store.home.journals(), [pending(&store.home)])?;
         // The backups of a merge that stands are kept for `undo`.
         Ok(files::remove_tree(&if is_committed { self.after() } else { self.directory.clone() })?)
     }

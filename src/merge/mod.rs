@@ -5,9 +5,12 @@ mod combine;
 mod disk;
 mod journal;
 
+use std::fs::File;
+use std::path::Path;
+
 use anyhow::{Result, bail};
 
-pub use journal::{recover, steady};
+pub use journal::{journal_time, pending, recover, steady};
 
 use self::combine::Combination;
 use self::journal::Journal;
@@ -38,7 +41,7 @@ pub fn merge(
             "Merge each working tree's children in a call of their own"
         ));
     }
-    let _turn = files::lock(&store.home.lock(format!("merge {}", repository.root.display())))?;
+    let _turn = exclude_others(store, &repository.root)?;
     let records = ids.iter().map(|id| store.get(id)).collect::<Result<Vec<_>>>()?;
     for (record, plan) in records.iter().zip(&plans) {
         admit(record, plan, args)?;
@@ -81,6 +84,11 @@ pub fn merge(
     }
     reply.detail = detail(&reply, is_clear, args).map(str::to_owned);
     Ok(fitted(reply))
+}
+
+/// Waits for any merge into `root` to finish, and holds off the next while the result is held.
+pub fn exclude_others(store: &Store, root: &Path) -> Result<File> {
+    files::lock(&store.home.lock(format!("merge {}", root.display())))
 }
 
 /// Moves an ended child's work onto the parent's tree as it is now, conflicts and all.
@@ -206,7 +214,7 @@ fn apply(
             &[after, record.result()],
             "Merged",
         )?;
-        repository.keep(&name, &both)?;
+        repository.keep_durably(&name, &both)?;
     }
     let ids: Vec<_> = records.iter().map(|record| record.id.clone()).collect();
     journal.carry_out(store, |name| {

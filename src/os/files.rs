@@ -1,12 +1,14 @@
 //! File operations that hold up under a crash, or inside a directory that a child controls.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::fs::{Mode, OFlags};
@@ -83,11 +85,14 @@ pub fn lock(path: &Path) -> Result<File> {
 
 /// Takes an exclusive lock if it is free.
 pub fn try_lock(path: &Path) -> Result<Option<File>> {
-    let file = lock_file(path)?;
+    Ok(locked_if_free(lock_file(path)?)?)
+}
+
+pub fn locked_if_free(file: File) -> io::Result<Option<File>> {
     match file.try_lock() {
         Ok(()) => Ok(Some(file)),
         Err(fs::TryLockError::WouldBlock) => Ok(None),
-        Err(fs::TryLockError::Error(error)) => Err(error.into()),
+        Err(fs::TryLockError::Error(error)) => Err(error),
     }
 }
 
@@ -134,4 +139,41 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
         if_present(fs::remove_dir_all(path))
     });
     removed.map(drop)
+}
+
+/// Puts `paths`, and the directories from `root` down to them, on the disk itself. Links, and
+/// paths that do not exist, count only through their directory.
+pub fn sync_beneath(root: &Path, paths: impl IntoIterator<Item = PathBuf>) -> io::Result<()> {
+    // A filesystem commits the syncs that wait together in one go.
+    const THREADS: usize = 8;
+    let mut all = BTreeSet::new();
+    for path in paths {
+        all.extend(path.ancestors().take_while(|it| it.starts_with(root)).map(Path::to_owned));
+    }
+    let all: Vec<_> = all.into_iter().filter(|path| !path.is_symlink()).collect();
+    let sync = |path: &PathBuf| match if_present(File::open(path).and_then(|it| it.sync_all())) {
+        // Some network and FUSE filesystems cannot sync a directory.
+        Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) => {
+            Ok(())
+        }
+        outcome => outcome.map(drop),
+    };
+    std::thread::scope(|scope| {
+        let shares = all.chunks(all.len().div_ceil(THREADS).max(1));
+        let threads: Vec<_> =
+            shares.map(|share| scope.spawn(move || share.iter().try_for_each(sync))).collect();
+        threads.into_iter().try_for_each(|it| it.join().unwrap_or(Err(ErrorKind::Other.into())))
+    })
+}
+
+/// The time since `path` was last modified. `None` if it is missing, or dated in the future.
+pub fn age(path: &Path) -> Option<Duration> {
+    path.symlink_metadata().ok()?.modified().ok()?.elapsed().ok()
+}
+
+/// The space that `path` and everything under it take. Follows no link.
+pub fn disk_usage(path: &Path) -> u64 {
+    let Ok(file) = path.symlink_metadata() else { return 0 };
+    let inside = file.is_dir().then(|| children(path).map(|child| disk_usage(&child)).sum());
+    file.blocks() * 512 + inside.unwrap_or(0)
 }

@@ -109,6 +109,30 @@ pub fn descendants() -> Vec<Pid> {
     found
 }
 
+/// Makes orphans below this process its own children, so that `setsid` and double forks hide
+/// nothing. Only Linux can.
+pub fn adopt_orphans() -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+    Ok(())
+}
+
+/// In a process that [adopts orphans](adopt_orphans), kills and reaps everything below it.
+pub fn kill_adopted() {
+    #[cfg(target_os = "linux")]
+    if matches!(rustix::process::child_subreaper(), Ok(Some(_))) {
+        use rustix::process::{WaitOptions, kill_process, wait};
+        while let Ok(reaped) = wait(WaitOptions::NOHANG) {
+            if reaped.is_none() {
+                for pid in descendants() {
+                    let _ = kill_process(pid, Signal::KILL);
+                }
+                let _ = wait(WaitOptions::empty());
+            }
+        }
+    }
+}
+
 /// Kills every process that was started with the variable `name` set to `value`.
 pub fn kill_marked(name: &str, value: &str) {
     let mark = format!("{name}={value}");

@@ -157,6 +157,7 @@ impl Process {
         match serde_json::from_slice::<Result<Exit, String>>(&report) {
             Ok(report) => report.map_err(|cause| anyhow!("the sandbox failed: {cause}")),
             Err(_) => {
+                process::kill_adopted();
                 self.workspace.vacate()?;
                 Err(anyhow!("the sandbox's warden died ({status})"))
             }

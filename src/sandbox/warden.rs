@@ -37,9 +37,7 @@ pub fn main() -> Result<()> {
 
 fn keep(lifeline: UnixStream) -> Result<Exit> {
     rustix::process::setsid()?;
-    // Orphans come to this process, so that `setsid` and double forks hide nothing.
-    #[cfg(target_os = "linux")]
-    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+    process::adopt_orphans()?;
     let (mut lifeline, mut line) = (BufReader::new(lifeline), String::new());
     lifeline.read_line(&mut line)?;
     let Order { policy, launch } = serde_json::from_str(&line)?;
@@ -67,12 +65,7 @@ fn keep(lifeline: UnixStream) -> Result<Exit> {
         }
     };
     let _ = rustix::process::kill_process_group(first, Signal::KILL);
-    while let Ok(reaped) = rustix::process::wait(WaitOptions::NOHANG) {
-        if reaped.is_none() {
-            signal_all(first, Signal::KILL, None);
-            let _ = rustix::process::wait(WaitOptions::empty());
-        }
-    }
+    process::kill_adopted();
     let code = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
     Ok(Exit { code: code.unwrap_or(-1), refused: gate.refused() })
 }

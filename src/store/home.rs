@@ -67,7 +67,20 @@ impl Home {
 
     /// Where the outcome of running checks on a tree is remembered.
     pub fn remembered_checks(&self, key: impl AsRef<[u8]>) -> PathBuf {
-        self.state.join("checks").join(digest(key))
+        self.checks().join(digest(key))
+    }
+
+    pub fn checks(&self) -> PathBuf {
+        self.state.join("checks")
+    }
+
+    pub fn agents(&self) -> PathBuf {
+        self.state.join("agents")
+    }
+
+    /// Its time is that of the last clean-up.
+    pub fn last_sweep(&self) -> PathBuf {
+        self.state.join("swept")
     }
 
     pub fn lock(&self, subject: impl AsRef<[u8]>) -> PathBuf {
@@ -75,7 +88,7 @@ impl Home {
     }
 
     pub fn agent(&self, id: &AgentId) -> AgentFiles {
-        AgentFiles(self.state.join("agents").join(id.as_str()))
+        AgentFiles(self.agents().join(id.as_str()))
     }
 }
 
@@ -88,12 +101,16 @@ fn digest(subject: impl AsRef<[u8]>) -> String {
 pub struct AgentFiles(pub PathBuf);
 
 impl AgentFiles {
+    pub fn plan_file(&self) -> PathBuf {
+        self.0.join("plan.json")
+    }
+
     pub fn plan(&self) -> Result<Plan> {
-        files::load(&self.0.join("plan.json"))?.context("the child's plan is missing")
+        files::load(&self.plan_file())?.context("the child's plan is missing")
     }
 
     pub fn save_plan(&self, plan: &Plan) -> Result<()> {
-        files::save(&self.0.join("plan.json"), plan)
+        files::save(&self.plan_file(), plan)
     }
 
     /// `$OFFSHOOT_INPUTS`.
@@ -144,6 +161,11 @@ impl AgentFiles {
     /// Text made once for paging. `key` names everything that it depends on.
     pub fn view(&self, key: &str) -> PathBuf {
         self.0.join(format!("view-{}", digest(key)))
+    }
+
+    pub fn views(&self) -> impl Iterator<Item = PathBuf> + use<> {
+        let is_view = |name: &std::ffi::OsStr| name.as_encoded_bytes().starts_with(b"view-");
+        files::children(&self.0).filter(move |path| path.file_name().is_some_and(is_view))
     }
 
     pub fn supervisor_log(&self) -> PathBuf {

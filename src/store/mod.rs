@@ -3,6 +3,7 @@
 mod home;
 mod log;
 mod record;
+mod reserve;
 mod tenure;
 
 use std::os::unix::ffi::OsStrExt;
@@ -47,6 +48,7 @@ pub struct Store {
 impl Store {
     pub fn open(home: Home) -> Result<Self> {
         let home = home.create()?;
+        reserve::release_if_short(&home);
         // SQLite gives its side files the database's own mode.
         let path = home.database();
         if !path.exists() {
@@ -68,6 +70,7 @@ impl Store {
 
     /// Adds a child to the end of the queue. False if its key is taken.
     pub fn insert(&self, record: &Record, repository: &Path, key: Option<&str>) -> Result<bool> {
+        reserve::replenish(&self.home);
         let sql = format!(
             "INSERT INTO agents (id, repository, key, record, ticket) \
              VALUES (?, ?, ?, ?, {NEXT_TICKET}) ON CONFLICT (repository, key) DO NOTHING"
@@ -101,6 +104,7 @@ impl Store {
         ids: &[AgentId],
         change: impl FnOnce(&mut [Record]) -> T,
     ) -> Result<T> {
+        reserve::release_if_short(&self.home);
         let mut connection = self.connection();
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let load =
@@ -118,6 +122,37 @@ impl Store {
         }
         transaction.commit()?;
         Ok(value)
+    }
+
+    /// Makes every change so far outlast a power loss. A commit alone outlasts only a crash.
+    pub fn sync(&self) -> Result<()> {
+        // SQLite's locks are on the other two files, so closing this one releases none.
+        let log = self.home.database().with_extension("db-wal");
+        Ok(files::sync_beneath(&self.home.state, [log])?)
+    }
+
+    pub fn delete(&self, id: &AgentId) -> Result<()> {
+        Ok(self.connection().execute("DELETE FROM agents WHERE id = ?", [id.as_str()]).map(drop)?)
+    }
+
+    /// Every record of every repository, oldest first.
+    pub fn for_each(&self, mut visit: impl FnMut(Record)) -> Result<()> {
+        let connection = self.connection();
+        let mut statement = connection.prepare("SELECT record FROM agents ORDER BY seq")?;
+        let mut rows = statement.query([])?;
+        while let Some(row) = rows.next()? {
+            visit(serde_json::from_str(row.get_ref(0)?.as_str()?)?);
+        }
+        Ok(())
+    }
+
+    /// Whether a child has work in this workspace that is not captured yet.
+    pub fn needs_workspace(&self, directory: &Path) -> Result<bool> {
+        // By name alone, since the state directory may have been moved.
+        let name = directory.file_name().unwrap_or_default().to_string_lossy();
+        let sql =
+            "SELECT EXISTS (SELECT 1 FROM agents WHERE record ->> 'workspace' LIKE '%/' || ?)";
+        Ok(self.connection().query_row(sql, [name], |row| row.get(0))?)
     }
 
     /// Children that have not ended, in the order of the queue.

@@ -11,7 +11,7 @@ use crate::os;
 use crate::request::replies::{Reason, Status, Usage, Verdict};
 use crate::request::{Fork, Given, Plan};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct AgentId(pub(super) String);
 
 impl AgentId {

@@ -5,6 +5,7 @@ use bstr::ByteSlice;
 
 use super::session;
 use crate::evidence;
+use crate::git::Repository;
 use crate::os::{self, files};
 use crate::request::replies::{Reason, Status};
 use crate::store::{AgentId, Failure, Record, Store};
@@ -41,13 +42,22 @@ fn capture(store: &Store, record: &Record, workspace: &Workspace) -> Result<()> 
     let session = session::save(&agent, record, workspace)?;
     let title = record.name.as_deref().unwrap_or(id.as_str()).replace(char::is_control, " ");
     let captured = workspace.capture(&plan, &format!("Offshoot: {title}\n"))?;
-    repository.keep(&format!("{id}/result"), &captured.commit)?;
+    // With no work to lose, a child is spared the wait for the disk.
+    let has_work = captured.kept != record.snapshot;
+    let keep = if has_work { Repository::keep_durably } else { Repository::keep };
+    keep(repository, &format!("{id}/result"), &captured.commit)?;
     if captured.kept != captured.commit {
-        repository.keep(&format!("{id}/left-out"), &captured.kept)?;
+        keep(repository, &format!("{id}/left-out"), &captured.kept)?;
     }
     let mut observed = evidence::observe(repository, &record.snapshot, &captured)?;
     observed.refused_hosts = record.refused_hosts.iter().map(Into::into).collect();
     files::save(&agent.outcome(), &observed)?;
+    if has_work {
+        files::sync_beneath(
+            &store.home.state,
+            [agent.plan_file(), agent.outcome(), agent.session()],
+        )?;
+    }
 
     let mut conflicted = record.conflicted.clone();
     conflicted.retain(|path| {
@@ -61,7 +71,8 @@ fn capture(store: &Store, record: &Record, workspace: &Workspace) -> Result<()> 
         (record.changed, record.violations) = (observed.changes.len(), observed.violations.len());
         (record.conflicted, record.workspace) = (conflicted, None);
         record.session = session.or(record.session.take());
-    })
+    })?;
+    if has_work { store.sync() } else { Ok(()) }
 }
 
 /// Records the end. Returns false, and records nothing, if a child that succeeded has a message

@@ -49,6 +49,8 @@ pub fn launch(store: &Store, id: &AgentId, tenure: Tenure) -> Result<()> {
 /// The supervisor process. If this fails too, whoever next asks after the child finishes the job.
 pub fn main(home: Home, id: &AgentId) -> Result<()> {
     let mut tenure = Tenure::inherit()?;
+    // If a warden is killed, what it guarded comes here.
+    process::adopt_orphans()?;
     let store = Store::open(home)?;
     let plan = store.home.agent(id).plan()?;
     let vigil = Vigil::begin(&store, id, plan.abandon_after)?;
@@ -68,7 +70,7 @@ pub fn main(home: Home, id: &AgentId) -> Result<()> {
     let leftover = run.workspace().filter(|_| store.get(id).is_ok_and(|it| it.workspace.is_none()));
     drop(tenure);
     leftover.map(Workspace::remove);
-    Ok(())
+    crate::cleanup::sweep_if_due(&store)
 }
 
 fn explain(error: anyhow::Error, vigil: &Vigil) -> Failure {

@@ -23,6 +23,9 @@ pub fn current(store: &Store, record: Record) -> Result<Record> {
     }
     let workspace = record.workspace.as_deref().map(Workspace::from);
     workspace.iter().try_for_each(Workspace::vacate)?;
+    // It may have been running checks, in a workspace of which the record knows nothing.
+    Workspace::orphans(&store.home).try_for_each(|orphan| orphan.vacate())?;
+    crate::cleanup::make_due(&store.home);
     let died = || match record.cancel_requested {
         true => Failure::new(Reason::Cancelled, "cancelled; its work so far is kept"),
         false => Failure::new(

@@ -10,9 +10,10 @@ use tempfile::TempDir;
 
 use super::Workspace;
 use super::ignored::IgnoreRules;
+use super::provision::earlier_work;
 use super::scope::Scope;
 use crate::evidence::Redactor;
-use crate::git::{Edits, Entry, Kind, Listing, Oid, Repository};
+use crate::git::{self, Contents, Edits, Entry, Kind, Listing, Oid, Repository};
 use crate::os::files;
 use crate::request::Plan;
 use crate::request::replies::{ChangeKind, Violation};
@@ -32,19 +33,19 @@ impl Workspace {
         let (repository, baseline) = (&plan.repository, self.baseline()?);
         let mut rules = IgnoreRules::new(self, repository, &baseline.hidden_ignores);
         let scan = self.scan(&baseline, &mut rules)?;
-        let mut edits = repository.edits(&baseline.snapshot, &baseline.start)?;
+        let mut edits = earlier_work(repository, &baseline.snapshot, &baseline.start)?;
         edits.extend(scan.deleted.into_iter().map(|path| (path, None)));
         let nothing_happened = edits.is_empty() && scan.touched.is_empty();
-        let snapshot = if nothing_happened {
-            Listing::new()
+        let Contents { listing: snapshot, absent } = if nothing_happened {
+            Contents::default()
         } else {
-            repository.listing(&baseline.snapshot)?
+            repository.contents(&baseline.snapshot)?
         };
         let (stored, leaking) = self.store(repository, &scan.touched, &snapshot)?;
         edits.extend(stored);
         edits.retain(|path, new| snapshot.get(path) != new.as_ref());
 
-        let scope = Scope { plan, snapshot: &snapshot };
+        let scope = Scope { plan, snapshot: &snapshot, absent: &absent };
         let (mut accepted, mut left_out) = (Edits::new(), Edits::new());
         let (mut violations, mut ignored) = (Vec::new(), Vec::new());
         // Deletions are settled first: one may make room for a file in place of a directory.
@@ -100,7 +101,7 @@ impl Workspace {
         before: &Listing,
     ) -> Result<(Edits, BTreeSet<BString>)> {
         let (copies, redactor) = (TempDir::new_in(&self.0)?, Redactor::load(&self.secrets())?);
-        let (mut links, mut regular) = (Vec::new(), Vec::new());
+        let (mut verbatim, mut regular) = (Vec::new(), Vec::new());
         let mut leaking = BTreeSet::new();
         for (number, (path, kind)) in touched.iter().enumerate() {
             // Git reads a copy, so that no link put in meanwhile can lead it out of the tree.
@@ -116,14 +117,15 @@ impl Workspace {
                     leaking.insert(path.clone());
                 }
             }
-            let group = if *kind == Kind::Symlink { &mut links } else { &mut regular };
+            let is_verbatim = *kind == Kind::Symlink || git::submodule_of(before, path).is_some();
+            let group = if is_verbatim { &mut verbatim } else { &mut regular };
             group.push((path.as_bstr(), *kind, copy));
         }
         let sources: Vec<_> = regular.iter().map(|it| (it.0, it.2.clone())).collect();
-        let targets: Vec<_> = links.iter().map(|it| it.2.as_path()).collect();
+        let targets: Vec<_> = verbatim.iter().map(|it| it.2.as_path()).collect();
         let ids =
             [repository.store_as(&sources, before)?, repository.store_raw(&targets)?].concat();
-        let stored = regular.iter().chain(&links).zip(ids);
+        let stored = regular.iter().chain(&verbatim).zip(ids);
         let edits =
             stored.map(|((path, kind, _), id)| ((*path).into(), Some(Entry { kind: *kind, id })));
         Ok((edits.collect(), leaking))

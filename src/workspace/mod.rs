@@ -6,6 +6,7 @@ mod provision;
 mod scan;
 mod scope;
 mod snapshot;
+mod submodules;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -22,16 +23,38 @@ use crate::store::Home;
 pub const MARKER: &str = "OFFSHOOT_WORKSPACE";
 
 /// A temporary directory that holds one worktree and the private directories around it.
-pub struct Workspace(pub PathBuf);
+///
+/// The value that [`create`](Self::create) returns holds a lock on the directory, which tells
+/// clean-up that it has an owner.
+pub struct Workspace(pub PathBuf, #[expect(dead_code, reason = "a lock")] Option<File>);
 
 impl Workspace {
     pub fn create(home: &Home) -> Result<Self> {
-        // The name is short because Unix socket paths under `tmp` may be only 107 bytes.
-        let workspace = Self(home.workspaces().join(os::random_hex::<5>()?));
+        let workspace = loop {
+            // The name is short because Unix socket paths under `tmp` may be only 107 bytes.
+            let directory = home.workspaces().join(os::random_hex::<5>()?);
+            files::create_private_dir(&directory)?;
+            // Until it is locked, clean-up may take it for a leftover.
+            if let Some(workspace) = Self::claim(&directory)? {
+                break workspace;
+            }
+        };
         for directory in [workspace.home(), workspace.tmp(), workspace.login()] {
             files::create_private_dir(&directory)?;
         }
         Ok(workspace)
+    }
+
+    /// Becomes the owner of a workspace, unless it has one.
+    fn claim(directory: &Path) -> Result<Option<Self>> {
+        let lock = files::if_present(File::open(directory).and_then(files::locked_if_free))?;
+        let lock = lock.flatten().filter(|_| directory.exists());
+        Ok(lock.map(|lock| Self(directory.to_owned(), Some(lock))))
+    }
+
+    /// Takes over, one at a time, the workspaces whose owners have gone.
+    pub fn orphans(home: &Home) -> impl Iterator<Item = Self> {
+        files::children(&home.workspaces()).filter_map(|it| Self::claim(&it).ok().flatten())
     }
 
     pub fn name(&self) -> String {
@@ -91,6 +114,6 @@ impl Workspace {
 
 impl From<&Path> for Workspace {
     fn from(directory: &Path) -> Self {
-        Self(directory.to_owned())
+        Self(directory.to_owned(), None)
     }
 }

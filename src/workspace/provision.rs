@@ -11,7 +11,7 @@ use bstr::BString;
 use serde::{Deserialize, Serialize};
 
 use super::Workspace;
-use crate::git::{self, Kind, Listing, Oid, Repository};
+use crate::git::{self, Edits, Kind, Links, Listing, Oid, Repository};
 use crate::os::files;
 
 /// No process can set a file's change time, so a file with the same stamp is untouched.
@@ -39,6 +39,14 @@ pub(super) struct Baseline {
     pub hidden_ignores: Listing,
 }
 
+/// What a child changed in its earlier runs. In `start`, files that it wrote inside a submodule
+/// stand in the submodule's place, which is no deletion of it.
+pub(super) fn earlier_work(repository: &Repository, snapshot: &Oid, start: &Oid) -> Result<Edits> {
+    let mut differences = repository.differences(snapshot, start)?;
+    differences.retain(|it| it.old.as_ref().is_none_or(|old| old.kind != Kind::Submodule));
+    Ok(differences.into_iter().map(|it| (it.path, it.new)).collect())
+}
+
 impl Workspace {
     /// Writes the `visible` files of `snapshot`, with the changes from there to `start` on top.
     pub fn provision(
@@ -48,10 +56,19 @@ impl Workspace {
         start: &Oid,
         visible: impl Fn(&[u8]) -> bool,
     ) -> Result<()> {
-        let (given, mut hidden_ignores): (Listing, Listing) =
-            repository.listing(snapshot)?.into_iter().partition(|(path, _)| visible(path));
+        let listing = repository.listing(snapshot)?;
+        let submodules = listing.iter().filter(|(_, entry)| entry.kind == Kind::Submodule);
+        let submodules: Listing = submodules.map(|(path, it)| (path.clone(), it.clone())).collect();
+        let (mut given, mut hidden_ignores): (Listing, Listing) =
+            listing.into_iter().partition(|(path, _)| visible(path));
+        // To the child's own git, a submodule with files is a plain directory.
+        for path in submodules.keys() {
+            if git::paths_under(&given, path).next().is_some() {
+                given.remove(path);
+            }
+        }
         hidden_ignores.retain(|path, _| files::path_of(path).ends_with(".gitignore"));
-        let earlier = repository.edits(snapshot, start)?;
+        let earlier = earlier_work(repository, snapshot, start)?;
         let untouched = given.iter().filter(|(path, _)| !earlier.contains_key(*path));
         let edited = earlier.iter().filter_map(|(path, entry)| Some((path, entry.as_ref()?)));
         let present: Vec<_> = untouched.chain(edited).collect();
@@ -60,7 +77,12 @@ impl Workspace {
         std::thread::scope(|scope| {
             let private = || git::create_private_repository(repository, &given, &tree.join(".git"));
             let private = scope.spawn(private);
-            repository.write_files(present.iter().copied(), &tree, &self.0)?;
+            let (verbatim, converted): (Vec<_>, Vec<_>) =
+                present.iter().copied().partition(|(path, entry)| {
+                    entry.kind != Kind::Submodule && git::submodule_of(&submodules, path).is_some()
+                });
+            repository.write_files(converted, Links::Real, &tree, &self.0)?;
+            repository.write_verbatim(&verbatim, &tree, &self.0)?;
             private.join().map_err(|_| anyhow!("making the private repository panicked"))?
         })?;
 

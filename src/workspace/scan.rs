@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result};
 use bstr::BString;
@@ -47,12 +46,7 @@ impl Workspace {
                     }
                     continue;
                 }
-                let kind = match (file.is_symlink(), file.is_file(), file.mode() & 0o100) {
-                    (true, ..) => Kind::Symlink,
-                    (_, true, 0) => Kind::File,
-                    (_, true, _) => Kind::Executable,
-                    _ => continue,
-                };
+                let Some(kind) = Kind::on_disk(&file) else { continue };
                 missing.remove(&path);
                 let differs = match baseline.stamps.get(&path) {
                     Some(stamp) => *stamp != Stamp::from(&file),

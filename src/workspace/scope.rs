@@ -1,6 +1,8 @@
 //! Which of a child's changes may enter its result.
 
-use bstr::{BStr, ByteSlice};
+use std::collections::BTreeSet;
+
+use bstr::{BStr, BString, ByteSlice};
 
 use crate::git::{self, Edits, Entry, Kind, Listing};
 use crate::request::Plan;
@@ -11,17 +13,18 @@ const PROTECTED: [&str; 4] = [".claude", ".codex", ".mcp.json", ".offshoot"];
 pub(super) struct Scope<'a> {
     pub plan: &'a Plan,
     pub snapshot: &'a Listing,
+    pub absent: &'a BTreeSet<BString>,
 }
 
 impl Scope<'_> {
     /// Why this change is left out, if it is.
     pub fn objection(&self, path: &BStr, new: Option<&Entry>) -> Option<String> {
         let Plan { files, write, .. } = self.plan;
-        let is_submodule = |it: &[u8]| {
-            self.snapshot.get(it.as_bstr()).is_some_and(|entry| entry.kind == Kind::Submodule)
-        };
-        if let Some(submodule) = git::ancestors(path).find(|it| is_submodule(it)) {
-            return Some(format!("inside the submodule {}", submodule.as_bstr()));
+        if let Some(submodule) = git::submodule_of(self.snapshot, path) {
+            return Some(format!("inside the submodule {submodule}"));
+        }
+        if self.absent.contains(path) {
+            return Some("a path that the sparse checkout leaves out".into());
         }
         if files.excludes(path) || self.snapshot.contains_key(path) && !files.matches(path) {
             return Some("a path that the child was not given".into());

@@ -1,89 +1,186 @@
 //! The parent's tree as it is on disk, as a commit.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::fs::Metadata;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow};
-use bstr::BString;
+use anyhow::{Result, anyhow, bail};
+use bstr::{BString, ByteSlice};
 
-use crate::git::{self, Index, Kind, Oid, Repository};
+use super::submodules::{self, SubmoduleFile};
+use crate::git::{self, Annex, Index, Kind, Oid, Repository};
 use crate::os::files;
+use crate::refusal::{Code, Refusal};
+
+/// Untracked files are copied into the repository's objects, so a forgotten dump or data set
+/// would make every spawn slow and the repository large.
+const MAX_UNTRACKED_FILE_MB: u64 = 100;
+const MAX_UNTRACKED_MB: u64 = 1000;
+const MAX_UNTRACKED_FILES: usize = 100_000;
+
+/// Git fails on a file that goes or shrinks while it reads, as an editor's or a build's may.
+const ATTEMPTS: u32 = 8;
 
 /// What a snapshot would hold. Taking a survey writes nothing to the repository, so a request
 /// can be checked against it and refused without a trace.
 pub struct Survey<'a> {
     repository: &'a Repository,
+    scratch: PathBuf,
     index: Index<'a>,
+    inventory: Inventory,
+    submodule_files: Vec<SubmoduleFile>,
     pub head: Option<Oid>,
     pub paths: BTreeSet<BString>,
-    unflag: Vec<BString>,
-    remove: Vec<BString>,
-    add: Vec<BString>,
 }
 
 impl<'a> Survey<'a> {
     pub fn take(repository: &'a Repository, scratch: &Path) -> Result<Self> {
         let index = Index::copy(repository, scratch)?;
-        let (untracked, touched, tracked, head) = std::thread::scope(|scope| {
-            let (untracked, touched) =
-                (scope.spawn(|| index.untracked()), scope.spawn(|| index.touched()));
-            let (tracked, head) = (index.tracked(), repository.find_commit("HEAD"));
-            let join = |thread: std::thread::ScopedJoinHandle<'_, Result<_>>| {
-                thread.join().map_err(|_| anyhow!("listing the tree panicked"))?
-            };
-            anyhow::Ok((join(untracked)?, join(touched)?, tracked?, head?))
-        })?;
-        let touched: BTreeSet<BString> = touched.into_iter().collect();
-        let (mut paths, mut unflag, mut remove, mut add) =
-            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        for file in tracked {
-            let flagged = file.assume_unchanged || file.skip_worktree;
-            if flagged || touched.contains(&file.path) {
-                let present = is_on_disk(&repository.root, &file.path, file.kind);
-                if !present && !file.skip_worktree {
-                    remove.push(file.path);
-                    continue;
-                }
-                // A file that a sparse checkout leaves off the disk is unchanged, not deleted.
-                if present {
-                    unflag.extend(flagged.then(|| file.path.clone()));
-                    add.push(file.path.clone());
-                }
-            }
-            paths.push(file.path);
-        }
-        // A nested repository, such as a host's own worktree, is not part of this one.
-        for path in untracked.into_iter().filter(|path| !path.ends_with(b"/")) {
-            add.push(path.clone());
-            paths.push(path);
-        }
-        Ok(Self {
-            repository,
-            index,
-            head,
-            paths: paths.into_iter().collect(),
-            unflag,
-            remove,
-            add,
-        })
+        let (inventory, head) =
+            both(|| Inventory::take(repository, &index), || repository.find_commit("HEAD"))?;
+        let submodule_files = submodules::survey(repository, &inventory.submodules, scratch)?;
+        let paths = (inventory.unchanged.iter().map(|(path, _)| path))
+            .chain(&inventory.changed)
+            .chain(submodule_files.iter().map(|file| &file.path));
+        let (paths, scratch) = (paths.cloned().collect(), scratch.to_owned());
+        Ok(Self { repository, scratch, index, inventory, submodule_files, head, paths })
     }
 
     pub fn commit(&self) -> Result<Oid> {
-        self.index.unflag(&self.unflag)?;
-        self.index.remove(&self.remove)?;
-        self.index.add(&self.add)?;
-        let parents: Vec<_> = self.head.iter().collect();
-        self.repository.commit_tree(&self.index.write_tree()?, &parents, "Snapshot")
+        let Self { repository, index, inventory, .. } = self;
+        index.unflag(&inventory.flagged)?;
+        index.remove(&inventory.deleted)?;
+        let mut stored = self.store(&inventory.changed);
+        let mut changed = inventory.changed.clone();
+        for _ in 1..ATTEMPTS {
+            if stored.is_ok() {
+                break;
+            }
+            let has_gone = |path: &mut BString| {
+                let kind = inventory.submodules.contains(path).then_some(Kind::Submodule);
+                matches!(on_disk(&repository.root, path, kind), Ok(None))
+            };
+            index.remove(&changed.extract_if(.., has_gone).collect::<Vec<_>>())?;
+            stored = self.store(&changed);
+        }
+        let annex = stored?;
+        repository.commit_snapshot(&index.write_tree()?, self.head.as_ref(), annex, &self.scratch)
+    }
+
+    fn store(&self, changed: &[BString]) -> Result<Annex> {
+        self.index.add(changed)?;
+        let submodule_files = submodules::store(self.repository, &self.submodule_files)?;
+        Ok(Annex { submodule_files, absent: self.inventory.absent.clone() })
     }
 }
 
-/// Whether something that git can record stands at `path`, with no link on the way to it.
-fn is_on_disk(root: &Path, path: &[u8], kind: Kind) -> bool {
-    let file_type =
-        |path| Some(root.join(files::path_of(path)).symlink_metadata().ok()?.file_type());
-    let recordable = |it: std::fs::FileType| {
-        it.is_file() || it.is_symlink() || it.is_dir() && kind == Kind::Submodule
+/// How one working tree differs from its index.
+#[derive(Default)]
+pub(super) struct Inventory {
+    pub unchanged: Vec<(BString, Oid)>,
+    /// On disk, and either untracked or perhaps edited.
+    pub changed: Vec<BString>,
+    pub submodules: Vec<BString>,
+    /// Those of `changed` at which the index tells git not to look.
+    flagged: Vec<BString>,
+    deleted: Vec<BString>,
+    absent: BTreeSet<BString>,
+}
+
+impl Inventory {
+    pub fn take(repository: &Repository, index: &Index) -> Result<Self> {
+        let (untracked, (touched, mut tracked)) =
+            both(|| index.untracked(), || both(|| index.touched(), || index.tracked()))?;
+        let touched: BTreeSet<BString> = touched.into_iter().collect();
+        // A path in conflict is listed once for each side.
+        tracked.dedup_by(|one, other| one.path == other.path);
+        let mut inventory = Self::default();
+        for file in tracked {
+            let (path, flagged) = (file.path, file.assume_unchanged || file.skip_worktree);
+            let is_submodule = file.entry.kind == Kind::Submodule;
+            if !flagged && !touched.contains(&path) {
+                inventory.submodules.extend(is_submodule.then(|| path.clone()));
+                inventory.unchanged.push((path, file.entry.id));
+            } else if let Some(found) = on_disk(&repository.root, &path, Some(file.entry.kind))? {
+                inventory.submodules.extend(found.is_dir().then(|| path.clone()));
+                inventory.flagged.extend(flagged.then(|| path.clone()));
+                inventory.changed.push(path);
+            } else if file.skip_worktree {
+                inventory.absent.insert(path);
+            } else {
+                inventory.deleted.push(path);
+            }
+        }
+        inventory.changed.extend(admit(&repository.root, untracked)?);
+        Ok(inventory)
+    }
+}
+
+/// The untracked files that belong in a snapshot, unless they are over a limit.
+fn admit(root: &Path, untracked: Vec<BString>) -> Result<Vec<BString>> {
+    let too_large = |problem: String| {
+        let remedy = "List what children do not need in .gitignore or .git/info/exclude, \
+                      or `git add` what they do";
+        Refusal::new(Code::TooLarge, format!("in {}, {problem}", root.display()), remedy)
     };
-    file_type(path).is_some_and(recordable)
-        && git::ancestors(path).all(|directory| file_type(directory).is_some_and(|it| it.is_dir()))
+    if untracked.len() > MAX_UNTRACKED_FILES {
+        let (count, example) = (untracked.len(), &untracked[untracked.len() / 2]);
+        bail!(too_large(format!(
+            "{count} files are untracked, such as {example}; the limit is {MAX_UNTRACKED_FILES}"
+        )));
+    }
+    let mut sized = Vec::new();
+    // A nested repository, such as a host's own worktree, is not part of this one.
+    for path in untracked.into_iter().filter(|path| !path.ends_with(b"/")) {
+        sized.extend(on_disk(root, &path, None)?.map(|file| (file.len(), path)));
+    }
+    let megabytes = |bytes: u64| bytes.div_ceil(1 << 20);
+    let total = megabytes(sized.iter().map(|(size, _)| size).sum());
+    match sized.iter().max().map(|(size, path)| (megabytes(*size), path)) {
+        Some((size, path)) if size > MAX_UNTRACKED_FILE_MB => bail!(too_large(format!(
+            "the untracked file {path} is {size} MB; the limit is {MAX_UNTRACKED_FILE_MB} MB"
+        ))),
+        Some((_, path)) if total > MAX_UNTRACKED_MB => bail!(too_large(format!(
+            "untracked files, of which {path} is the largest, are {total} MB together; \
+             the limit is {MAX_UNTRACKED_MB} MB"
+        ))),
+        _ => Ok(sized.into_iter().map(|(_, path)| path).collect()),
+    }
+}
+
+/// What stands at `path`, if git can record it and no link is on the way to it. One that cannot be
+/// read is refused, since leaving it out would pass for a deletion.
+fn on_disk(root: &Path, path: &[u8], tracked_as: Option<Kind>) -> Result<Option<Metadata>> {
+    let location = |path| root.join(files::path_of(path));
+    let look = || {
+        let file = location(path).symlink_metadata()?;
+        for directory in git::ancestors(path) {
+            if !location(directory).symlink_metadata()?.is_dir() {
+                return Err(ErrorKind::NotADirectory.into());
+            }
+        }
+        if file.is_file() {
+            rustix::fs::access(location(path), rustix::fs::Access::READ_OK)?;
+        }
+        Ok(file)
+    };
+    let found = files::if_present(look()).map_err(|error| {
+        let problem = format!("{} in {} cannot be read: {error}", path.as_bstr(), root.display());
+        Refusal::new(Code::NotAllowed, problem, "Make it readable, or have git ignore it")
+    })?;
+    Ok(found.filter(|file| {
+        Kind::on_disk(file).is_some() || file.is_dir() && tracked_as == Some(Kind::Submodule)
+    }))
+}
+
+/// Runs two git queries side by side.
+fn both<A: Send, B>(
+    one: impl FnOnce() -> Result<A> + Send,
+    other: impl FnOnce() -> Result<B>,
+) -> Result<(A, B)> {
+    std::thread::scope(|scope| {
+        let (one, other) = (scope.spawn(one), other());
+        Ok((one.join().map_err(|_| anyhow!("listing the tree panicked"))??, other?))
+    })
 }

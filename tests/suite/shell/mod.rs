@@ -1,6 +1,7 @@
 //! The server end to end, with `shell` children. These need only Rust and git.
 
 mod checks;
+mod cleanup;
 mod evidence;
 mod isolation;
 mod lifetime;
@@ -8,8 +9,10 @@ mod merging;
 mod messages;
 mod properties;
 mod refusals;
+mod repositories;
 mod schemas;
 mod snapshot;
+mod submodules;
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;

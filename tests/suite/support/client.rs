@@ -129,16 +129,14 @@ impl Client {
 
     /// Spawns a child: a fresh shell with the whole tree, unless the arguments say otherwise.
     #[track_caller]
-    pub fn spawn(&self, mut arguments: Value) -> Value {
-        let fill = |slot: &mut Value, default: Value| {
-            if slot.is_null() {
-                *slot = default;
-            }
-        };
-        fill(&mut arguments["fork"], json!("fresh"));
-        fill(&mut arguments["backend"], json!("shell"));
-        fill(&mut arguments["inputs"]["files"], json!(["**"]));
-        self.call("spawn_agent", arguments)
+    pub fn spawn(&self, arguments: Value) -> Value {
+        self.call("spawn_agent", with_spawn_defaults(arguments))
+    }
+
+    /// The text of the refusal of what `spawn` would send.
+    #[track_caller]
+    pub fn spawn_refusal(&self, arguments: Value) -> String {
+        self.refusal("spawn_agent", with_spawn_defaults(arguments))
     }
 
     /// Awaits a child until it has ended, and gives its card.
@@ -198,6 +196,18 @@ impl Drop for Client {
     fn drop(&mut self) {
         self.kill();
     }
+}
+
+fn with_spawn_defaults(mut arguments: Value) -> Value {
+    let fill = |slot: &mut Value, default: Value| {
+        if slot.is_null() {
+            *slot = default;
+        }
+    };
+    fill(&mut arguments["fork"], json!("fresh"));
+    fill(&mut arguments["backend"], json!("shell"));
+    fill(&mut arguments["inputs"]["files"], json!(["**"]));
+    arguments
 }
 
 fn client_info() -> Value {
