@@ -16,6 +16,7 @@ mod merge;
 mod os;
 mod refusal;
 mod request;
+mod role;
 mod sandbox;
 mod settings;
 mod store;

@@ -21,6 +21,8 @@ struct Candidate {
     age: Duration,
     /// Its caller has had what it came for.
     was_used: bool,
+    /// The age before which it stays, even over the budget.
+    grace: Duration,
 }
 
 /// Whether anything would be lost with this child but its account of itself.
@@ -42,7 +44,9 @@ pub(super) fn sweep(store: &Store, limits: &Cleanup, swept: &mut Swept) -> Resul
             needed.extend(record.inbox.into_iter().flat_map(|message| message.given.agents));
         } else {
             let was_used = record.collected || record.is_merged();
-            candidates.push(Candidate { age: idle_time(&record), was_used, id: record.id });
+            // The caps on spend are summed from a day's records.
+            let grace = if record.usage.tokens() > 0 { DAY } else { HOUR };
+            candidates.push(Candidate { age: idle_time(&record), was_used, grace, id: record.id });
         }
     })?;
     candidates.retain(|it| !needed.contains(&it.id));
@@ -64,7 +68,7 @@ pub(super) fn sweep(store: &Store, limits: &Cleanup, swept: &mut Swept) -> Resul
         remove_idle(store, id, *age, swept);
     }
     leftovers::sweep_journals(store, swept)?;
-    for Candidate { id, age, .. } in others.iter().filter(|it| it.age > HOUR) {
+    for Candidate { id, age, .. } in others.iter().filter(|it| it.age > it.grace) {
         if swept.freed_bytes >= goal {
             break;
         }

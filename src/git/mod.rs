@@ -4,6 +4,7 @@ mod checkout;
 mod command;
 mod contents;
 mod diff;
+mod history;
 mod index;
 mod merge;
 mod objects;

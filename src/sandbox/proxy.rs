@@ -8,18 +8,25 @@ use std::sync::{Arc, Mutex, PoisonError};
 use hyper_util::client::proxy::matcher::Matcher;
 
 use super::HostRule;
+use super::toolchains::JAVA_OPTIONS;
 
 const MAX_HEAD_BYTES: u64 = 64 * 1024;
 const MAX_REFUSALS_KEPT: usize = 20;
 
 /// The variables that send a program's traffic to the proxy on `port`. Loopback stays direct,
-/// so that a child reaches its own test servers.
-pub fn variables(port: u16) -> Vec<(&'static str, String)> {
+/// so that a child reaches its own test servers. `given` reads the program's other variables.
+pub fn variables(port: u16, given: impl Fn(&str) -> Option<String>) -> Vec<(&'static str, String)> {
     let address = format!("http://127.0.0.1:{port}");
     let proxied =
         ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"].map(|it| (it, address.clone()));
     let direct = ["NO_PROXY", "no_proxy"].map(|it| (it, "localhost,127.0.0.1,::1".to_owned()));
-    proxied.into_iter().chain(direct).collect()
+    // Java reads no proxy variable, and since 3.9 Maven must be told to read even Java's settings.
+    let java =
+        ["http", "https"].map(|it| format!("-D{it}.proxyHost=127.0.0.1 -D{it}.proxyPort={port}"));
+    let java = java.join(" ") + " -Daether.connector.http.useSystemProperties=true";
+    let java = JAVA_OPTIONS.map(|it| (it, format!("{} {java}", given(it).unwrap_or_default())));
+    let node = ("NODE_USE_ENV_PROXY", "1".to_owned());
+    proxied.into_iter().chain(direct).chain(java).chain([node]).collect()
 }
 
 pub struct Gate {

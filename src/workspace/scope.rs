@@ -26,7 +26,10 @@ impl Scope<'_> {
         if self.absent.contains(path) {
             return Some("a path that the sparse checkout leaves out".into());
         }
-        if files.excludes(path) || self.snapshot.contains_key(path) && !files.matches(path) {
+        if !self.plan.rights.can_write(path) {
+            return Some("a path that the parent, or the role, may not edit".into());
+        }
+        if files.excludes(path) || self.snapshot.contains_key(path) && !self.plan.shows(path) {
             return Some("a path that the child was not given".into());
         }
         if !self.plan.writable().matches(path) {

@@ -119,6 +119,11 @@ impl Client {
         result["structuredContent"].take()
     }
 
+    /// Calls a tool on a server that may be killed before it answers.
+    pub fn attempt(&self, tool: &str, arguments: Value) -> Option<Value> {
+        self.exchange("tools/call", json!({"name": tool, "arguments": arguments})).ok()
+    }
+
     /// Calls a tool that must refuse, and gives the text of the refusal.
     #[track_caller]
     pub fn refusal(&self, tool: &str, arguments: Value) -> String {

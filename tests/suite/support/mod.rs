@@ -3,6 +3,7 @@
 mod agent;
 mod client;
 pub mod http;
+mod https_proxy;
 mod model;
 pub mod programs;
 mod served;
@@ -11,26 +12,38 @@ mod world;
 
 pub use agent::{Agent, codex_settings};
 pub use client::{Client, Era};
+pub use https_proxy::HttpsProxy;
 pub use model::{Entry, Gate, Model, Request, Step, Usage};
 pub use served::HttpServer;
 pub use waiting::eventually;
 pub use world::World;
 
 /// Makes the tests `name::landlock` and `name::bubblewrap` from `fn name(world: World)`.
+/// A second argument says what else they need. On macOS it makes `name::seatbelt`.
 macro_rules! each_mechanism {
-    ($name:ident) => {
+    ($name:ident $(, $needs:literal)?) => {
         mod $name {
             use $crate::support::World;
 
             #[test]
+            #[cfg(target_os = "linux")]
+            $(#[ignore = $needs])?
             fn landlock() {
                 super::$name(World::with_sandbox("landlock"));
             }
 
             #[test]
+            #[cfg(target_os = "linux")]
             #[ignore = "needs bubblewrap"]
             fn bubblewrap() {
                 super::$name(World::with_sandbox("bubblewrap"));
+            }
+
+            #[test]
+            #[cfg(target_os = "macos")]
+            $(#[ignore = $needs])?
+            fn seatbelt() {
+                super::$name(World::with_sandbox("seatbelt"));
             }
         }
     };
@@ -61,7 +74,7 @@ macro_rules! each_agent_and_mechanism {
 macro_rules! agent_test {
     ($test:ident, $body:path, $agent:ident, $mechanism:literal) => {
         #[test]
-        #[ignore = "needs the npm tools and bubblewrap"]
+        #[ignore = "needs the programs that scripts/test asks for"]
         fn $test() {
             use $crate::support::{Agent, World};
             $body(Agent::$agent, World::with_sandbox($mechanism));
