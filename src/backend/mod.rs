@@ -4,6 +4,8 @@ mod claude;
 mod codex;
 mod configured;
 mod login;
+#[cfg(test)]
+mod properties;
 mod shell;
 
 use std::collections::BTreeMap;

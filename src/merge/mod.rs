@@ -6,13 +6,15 @@ mod disk;
 mod journal;
 mod rebase;
 
+use std::fs::File;
+use std::path::Path;
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Result, bail, ensure};
 use bstr::ByteSlice;
 
-pub use journal::{recover, steady};
+pub use journal::{journal_time, pending, recover, steady};
 pub use rebase::{CONFLICTS, rebase, unresolved};
 
 use self::combine::Combination;
@@ -48,7 +50,7 @@ pub fn merge(
             "Merge each working tree's children in a call of their own"
         ));
     }
-    let _turn = files::lock(&store.home.lock(format!("merge {}", repository.root.display())))?;
+    let _turn = exclude_others(store, &repository.root)?;
     let records = ids.iter().map(|id| store.get(id)).collect::<Result<Vec<_>>>()?;
     for (record, plan) in records.iter().zip(&plans) {
         admit(record, plan, args)?;
@@ -108,6 +110,11 @@ pub fn merge(
     }
     reply.detail = detail(&reply, is_clear, args).map(str::to_owned);
     Ok(fitted(reply))
+}
+
+/// Waits for any merge into `root` to finish, and holds off the next while the result is held.
+pub fn exclude_others(store: &Store, root: &Path) -> Result<File> {
+    files::lock(&store.home.lock(format!("merge {}", root.display())))
 }
 
 /// The parent's tree as it is, with the files that these children's merges wrote even if git has
@@ -253,7 +260,7 @@ fn apply(
             &[after, record.result()],
             "Merged",
         )?;
-        repository.keep(&name, &both)?;
+        repository.keep_durably(&name, &both)?;
     }
     let carried = if undo { Vec::new() } else { carried(store, records)? };
     let mut ids: Vec<_> = records.iter().map(|record| record.id.clone()).collect();

@@ -36,6 +36,9 @@ const CACHES: &str = ".npm/_cacache .cache/pip .cache/uv .cache/go-build .cache/
 const LOCATIONS: &str = "JAVA_HOME GOROOT ANDROID_HOME DOTNET_ROOT SSL_CERT_FILE SSL_CERT_DIR \
     NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE CURL_CA_BUNDLE CARGO_HTTP_CAINFO PIP_CERT";
 
+/// Options for the build tools' own JVMs. `JAVA_TOOL_OPTIONS` would make every JVM print a line.
+pub const JAVA_OPTIONS: [&str; 2] = ["MAVEN_OPTS", "GRADLE_OPTS"];
+
 /// What belongs to an installation, beside its `bin`.
 const PREFIX_PARTS: &str = "bin sbin shims lib lib64 libexec include share ssl versions \
     pyvenv.cfg conda-meta";
@@ -85,6 +88,14 @@ pub fn share(policy: &mut Policy, base: &mut Launch, root: &Path, home: &Path) -
         }
     }
     copy_cargo_settings(&cargo.join("config.toml"), &home.join(".cargo/config.toml"))?;
+
+    // Java takes the home directory from the account, not from `HOME`. Maven splits at spaces.
+    if let Some(home) = home.to_str().filter(|it| !it.contains(' ')) {
+        for name in JAVA_OPTIONS {
+            let options = base.environment.entry(name.into()).or_default();
+            *options += &format!(" -Duser.home={home}");
+        }
+    }
 
     for name in LOCATIONS.split(' ') {
         if let Some(path) = os::variable(name).filter(|path| policy.may_share(path.as_ref())) {

@@ -1,7 +1,7 @@
 //! Claude Code as a child, in its stream-JSON mode.
 
 mod account;
-mod dialogue;
+pub(super) mod dialogue;
 
 use std::path::Path;
 

@@ -2,7 +2,7 @@
 //! whose errors are typed.
 
 mod account;
-mod dialogue;
+pub(super) mod dialogue;
 
 use std::path::Path;
 

@@ -19,20 +19,31 @@ pub use waiting::eventually;
 pub use world::World;
 
 /// Makes the tests `name::landlock` and `name::bubblewrap` from `fn name(world: World)`.
+/// A second argument says what else they need. On macOS it makes `name::seatbelt`.
 macro_rules! each_mechanism {
-    ($name:ident) => {
+    ($name:ident $(, $needs:literal)?) => {
         mod $name {
             use $crate::support::World;
 
             #[test]
+            #[cfg(target_os = "linux")]
+            $(#[ignore = $needs])?
             fn landlock() {
                 super::$name(World::with_sandbox("landlock"));
             }
 
             #[test]
+            #[cfg(target_os = "linux")]
             #[ignore = "needs bubblewrap"]
             fn bubblewrap() {
                 super::$name(World::with_sandbox("bubblewrap"));
+            }
+
+            #[test]
+            #[cfg(target_os = "macos")]
+            $(#[ignore = $needs])?
+            fn seatbelt() {
+                super::$name(World::with_sandbox("seatbelt"));
             }
         }
     };
