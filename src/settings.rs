@@ -32,6 +32,7 @@ pub struct Settings {
     pub max_tokens: u64,
     pub max_usd: f64,
     pub abandon_seconds: u32,
+    pub warm_mb: u32,
     pub backends: std::collections::BTreeMap<String, Configured>,
     pub allow: Allow,
     pub always: Always,
@@ -44,11 +45,13 @@ pub struct Settings {
 pub struct Cleanup {
     pub keep_days: u32,
     pub disk_mb: u32,
+    /// For worktrees that are kept for the next child.
+    pub pool_mb: u32,
 }
 
 impl Default for Cleanup {
     fn default() -> Self {
-        Self { keep_days: 14, disk_mb: 2000 }
+        Self { keep_days: 14, disk_mb: 2000, pool_mb: 20_480 }
     }
 }
 
@@ -81,6 +84,7 @@ impl Default for Settings {
             max_tokens: 500_000_000,
             max_usd: 200.0,
             abandon_seconds: 300,
+            warm_mb: 8192,
             backends: Default::default(),
             allow: Allow::default(),
             always: Always::default(),

@@ -1,6 +1,7 @@
 //! Checking a task's or a message's inputs, before anything is written.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use anyhow::{Result, bail};
 use bstr::BString;
@@ -112,6 +113,50 @@ pub fn globs(field: &str, patterns: &[String], repository: &Repository) -> Resul
     })
 }
 
+/// The git-ignored paths that `inputs.ignored` names.
+pub fn ignored(
+    patterns: &[String],
+    repository: &Repository,
+    files: &Globs,
+    rights: &Rights,
+) -> Result<Vec<String>> {
+    if patterns.is_empty() {
+        return Ok(Vec::new());
+    }
+    let (wanted, mut paths) =
+        (globs("inputs.ignored", patterns, repository)?, repository.ignored_paths()?);
+    // Git lists an ignored directory and not what is in it.
+    let literal = patterns
+        .iter()
+        .map(|it| it.trim_start_matches("./").trim_end_matches("/**").trim_end_matches('/'));
+    let is_inside = |path: &&str| {
+        let location = repository.root.join(path);
+        let is_direct =
+            location.parent().is_some_and(|it| it.canonicalize().is_ok_and(|real| real == it));
+        is_direct
+            && location.symlink_metadata().is_ok()
+            && paths.iter().any(|it| Path::new(path).starts_with(it))
+    };
+    let inside: Vec<_> = literal.filter(is_inside).map(str::to_owned).collect();
+    paths.extend(inside);
+    paths.retain(|path| rights.can_read(path.as_bytes()) && !files.excludes(path.as_bytes()));
+    // With a name after it, a directory matches `directory/**` too.
+    let forms = |path: &String| [path.clone(), format!("{path}/.")];
+    let all: Vec<_> = paths.iter().flat_map(forms).collect();
+    if let Some(pattern) = wanted.unmatched(all.iter().map(String::as_bytes)).first() {
+        let problem = format!(
+            "in `inputs.ignored`, {pattern:?} matches nothing that git ignores and you may read"
+        );
+        let rest: Vec<_> = patterns.iter().filter(|it| it != pattern).cloned().collect();
+        bail!(
+            Refusal::invalid(problem, "A file that git does not ignore belongs in `inputs.files`")
+                .set("inputs.ignored", rest)
+        );
+    }
+    paths.retain(|path| forms(path).iter().any(|it| wanted.matches(it.as_bytes())));
+    Ok(paths)
+}
+
 fn replaced(patterns: &[String], wrong: &str, meant: &str) -> Vec<String> {
     patterns.iter().map(|it| if it == wrong { meant.to_owned() } else { it.clone() }).collect()
 }
@@ -131,7 +176,7 @@ pub fn check_matches(files: &Globs, paths: &BTreeSet<BString>, rights: &Rights) 
     let names: BTreeSet<_> = names.filter_map(|name| str::from_utf8(name).ok()).collect();
     let meant = deeper.as_deref().or_else(|| text::nearest(body, names)).unwrap_or("<glob>");
     let problem = format!("in `inputs.files`, {pattern:?} matches no file");
-    let remedy = "Globs start at the repository root and skip files that git ignores or you may not read; a file to be created belongs in `write`";
+    let remedy = "Globs start at the repository root and skip files that you may not read or git ignores; ignored ones belong in `inputs.ignored`, and a file to be created in `write`";
     bail!(
         Refusal::invalid(problem, remedy)
             .set("inputs.files", replaced(files.patterns(), pattern, meant))

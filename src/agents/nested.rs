@@ -73,6 +73,7 @@ impl Agents {
         for (field, is_within) in [
             ("env", asked.variables.iter().all(|it| had.variables.contains(it))),
             ("network", asked.hosts.iter().all(|it| had.hosts.iter().any(|rule| rule.covers(it)))),
+            ("ignored", plan.ignored.iter().all(|it| outer.ignored.contains(it))),
             ("mcp", plan.mcp.iter().all(|it| outer.mcp.contains(it))),
             ("inherit", plan.inherit.iter().all(|it| outer.inherit.contains(it))),
             (

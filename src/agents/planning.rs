@@ -93,6 +93,8 @@ impl Agents {
             mcp: self.servers(&args.inputs, backend, &settings, &repository)?,
             budget: Budget::new(&args.limits, backend)?,
             inherit: args.inputs.inherit.clone(),
+            ignored: given::ignored(&args.inputs.ignored, &repository, &files, &rights)?,
+            warm_bytes: u64::from(settings.warm_mb) << 20,
             host: caller.own_backend(),
             fork: args.fork,
             heritage: Default::default(),

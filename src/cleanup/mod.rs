@@ -1,6 +1,7 @@
 //! Giving disk space back. Only an explicit removal ever deletes work that is not merged.
 
 mod leftovers;
+mod pool;
 mod records;
 
 use std::path::Path;
@@ -34,11 +35,7 @@ pub struct Swept {
 impl Swept {
     fn delete(&mut self, path: &Path) {
         let size = files::disk_usage(path);
-        let deleted = match path.symlink_metadata() {
-            Ok(file) if file.is_dir() => files::remove_tree(path),
-            _ => files::if_present(std::fs::remove_file(path)).map(drop),
-        };
-        match deleted {
+        match files::remove_any(path) {
             Ok(()) => self.freed_bytes += size,
             Err(error) => self.problems.push(format!("{}: {error}", path.display())),
         }
@@ -67,6 +64,7 @@ pub fn sweep(store: &Store) -> Result<Swept> {
     let limits = Settings::load(&store.home.settings)?.cleanup;
     let mut swept = Swept::default();
     leftovers::sweep(store, &mut swept)?;
+    pool::sweep(&store.home, &limits, &mut swept)?;
     records::sweep(store, &limits, &mut swept)?;
     Ok(swept)
 }

@@ -10,6 +10,7 @@ use sha2::{Digest, Sha256};
 use crate::os::files;
 use crate::request::Plan;
 use crate::store::{AgentFiles, Record};
+use crate::workspace::Workspace;
 
 #[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize)]
@@ -17,6 +18,7 @@ pub struct Item {
     pub kind: String,
     pub name: String,
     pub bytes: usize,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub sha256: String,
     pub note: Option<String>,
 }
@@ -59,6 +61,28 @@ pub fn add(agent: &AgentFiles, items: impl IntoIterator<Item = Item>) -> Result<
     let mut all = load(agent)?;
     all.extend(items);
     files::save(&agent.manifest(), &all)
+}
+
+/// Lists the git-ignored paths that a workspace was lent. A directory has a size and no hash.
+pub fn add_loans(agent: &AgentFiles, workspace: &Workspace) -> Result<()> {
+    let mut items = Vec::new();
+    for loan in workspace.loans()? {
+        let file = workspace.given_tree().join(&loan.path);
+        let note =
+            Some("not copied: it is over `warm_mb`, or not one that is safe to reuse".to_owned())
+                .filter(|_| !loan.is_copied);
+        items.push(match file.symlink_metadata().is_ok_and(|it| it.is_file()) {
+            true => Item::of_file("ignored", &loan.path, &file, note)?,
+            false => Item {
+                kind: "ignored".into(),
+                name: loan.path,
+                bytes: loan.bytes as usize,
+                sha256: String::new(),
+                note,
+            },
+        });
+    }
+    if items.is_empty() { Ok(()) } else { add(agent, items) }
 }
 
 /// Writes the manifest as JSON lines. Files are listed from the snapshot, by their git hashes.

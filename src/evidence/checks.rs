@@ -14,7 +14,7 @@ use crate::request::Plan;
 use crate::request::replies::Check;
 use crate::sandbox::{Launch, Sandbox, Signal};
 use crate::store::{Home, Log};
-use crate::workspace::Workspace;
+use crate::workspace::{Lease, Order, Purpose};
 
 const TIMED_OUT: i32 = 124;
 
@@ -112,7 +112,15 @@ impl Runner<'_> {
     fn memory(&self, commit: &Oid) -> Result<std::path::PathBuf> {
         let Plan { repository, checks, confinement, budget, rights, .. } = self.plan;
         let content = (repository.tree_of(commit)?, repository.annex_of(commit)?);
-        let key = (&repository.root, content, checks, confinement, budget.check_time, rights);
+        let key = (
+            &repository.root,
+            content,
+            checks,
+            confinement,
+            budget.check_time,
+            rights,
+            &self.plan.ignored,
+        );
         Ok(self.home.remembered_checks(serde_json::to_vec(&key)?))
     }
 
@@ -131,10 +139,13 @@ impl Runner<'_> {
         commands: &[String],
         log: impl Fn(usize) -> Log,
     ) -> Result<Vec<Check>> {
-        let (workspace, repository) = (Workspace::create(self.home)?, &self.plan.repository);
+        let workspace = Lease::obtain(
+            self.home,
+            &Order { plan: self.plan, snapshot: commit, purpose: Purpose::Commands },
+        )?;
+        let (repository, frozen) =
+            (&self.plan.repository, workspace.loans()?.into_iter().find_map(|it| it.frozen_copy));
         let run_all = || {
-            workspace
-                .provision(repository, commit, commit, |path| self.plan.rights.can_read(path))?;
             let sandbox = Sandbox::new(&self.plan.confinement, repository, &workspace, self.home)?;
             let mut checks = Vec::new();
             for (position, command) in commands.iter().enumerate() {
@@ -147,12 +158,17 @@ impl Runner<'_> {
                          join the two with && if that is meant"
                     ));
                 }
+                if let Some(copy) = frozen.as_ref().filter(|_| check.exit_code == 0) {
+                    check.inconclusive = Some(format!(
+                        "it may have tested a copy of the project that is installed in {copy}; install that as editable or linked"
+                    ));
+                }
                 checks.push(check);
             }
             Ok(checks)
         };
         let checks = run_all();
-        workspace.remove();
+        workspace.give_back();
         checks
     }
 

@@ -25,7 +25,7 @@ pub use contents::{Annex, Contents, submodule_of};
 pub use diff::Difference;
 pub use index::Index;
 pub use merge::Merged;
-pub use private::create_private_repository;
+pub use private::{Conversion, PrivateFile, create_private_repository};
 pub use repository::Repository;
 
 /// An object's name, in hexadecimal.

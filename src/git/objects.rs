@@ -92,8 +92,11 @@ impl Repository {
 
     /// Those of `paths` that git converts in more than their line endings.
     pub fn filtered<'a>(&self, paths: impl Iterator<Item = &'a BStr>) -> Result<HashSet<BString>> {
-        let query = self.git("check-attr -z --stdin filter ident working-tree-encoding");
-        let output = query.input(nul_terminated(paths)).run()?;
+        let (query, paths) = (
+            self.git("check-attr -z --stdin filter ident working-tree-encoding"),
+            nul_terminated(paths),
+        );
+        let output = if paths.is_empty() { Vec::new() } else { query.input(paths).run()? };
         let fields: Vec<_> = fields(&output).collect();
         let set = fields.chunks_exact(3).filter(|it| !matches!(it[2], b"unspecified" | b"unset"));
         Ok(set.map(|triple| triple[0].into()).collect())

@@ -1,51 +1,188 @@
 //! A child's own repository: its files as one commit, and nothing else of the parent's.
 
-use std::fs;
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use bstr::ByteSlice;
+use anyhow::{Result, ensure};
+use bstr::{BString, ByteSlice};
+use serde::Serialize;
+use sha2::Digest;
 
 use super::command::Git;
-use super::index::index_info;
-use super::{Kind, Listing, Repository, nul_terminated, quoted};
+use super::{Entry, Oid, Repository, quoted};
+use crate::os::files::Stamp;
 
-pub fn create_private_repository(parent: &Repository, files: &Listing, at: &Path) -> Result<()> {
+const PACK: &str =
+    "-c core.fsync=none pack-objects --quiet --window=0 --compression=0 --no-use-bitmap-index";
+
+/// The parent's settings that decide how a blob becomes a file.
+#[derive(Serialize)]
+pub struct Conversion(String);
+
+pub struct PrivateFile<'a> {
+    pub path: &'a BString,
+    pub entry: &'a Entry,
+    pub stamp: Option<&'a Stamp>,
+    /// The child has none of the user's filters, so their output would look like its own edit.
+    pub is_filtered: bool,
+}
+
+/// `whole` is a commit with exactly these files, if there is one. With a `source`, a command that
+/// leads to [`Repository::answer_fetch`], objects are left to be fetched. Returns the tree.
+pub fn create_private_repository<'a>(
+    parent: &Repository,
+    files: impl ExactSizeIterator<Item = PrivateFile<'a>>,
+    whole: Option<&Oid>,
+    conversion: &Conversion,
+    source: Option<Vec<PathBuf>>,
+    at: &Path,
+) -> Result<String> {
     for directory in ["objects/pack", "refs/heads", "info", "hooks"] {
         fs::create_dir_all(at.join(directory))?;
     }
+    fs::write(at.join("config"), config(parent, conversion, source.as_deref()))?;
+    fs::write(at.join("HEAD"), "ref: refs/heads/main\n")?;
+    fs::write(at.join("index"), index(parent, files)?)?;
+    let tree = match whole {
+        Some(commit) => format!("{commit}^{{tree}}"),
+        None => parent
+            .git("write-tree --missing-ok")
+            .env("GIT_INDEX_FILE", at.join("index"))
+            .oid()?
+            .to_string(),
+    };
+    // The parent's objects are borrowed by these commands alone.
+    let borrowed = quoted(parent.common_dir.join("objects").as_os_str().as_bytes());
+    let git = |verb: &str| {
+        Git::new(at, verb).env("GIT_DIR", at).env("GIT_ALTERNATE_OBJECT_DIRECTORIES", &borrowed)
+    };
+    let commit = git("commit-tree -m Snapshot").arg(&tree).oid()?;
+    let pack = git(PACK).args(source.is_none().then_some("--revs")).arg("objects/pack/pack");
+    let pack = pack.input(format!("{commit}\n")).oid()?;
+    if source.is_some() {
+        File::create(at.join(format!("objects/pack/pack-{pack}.promisor")))?;
+    }
+    fs::write(at.join("refs/heads/main"), format!("{commit}\n"))?;
+    Ok(tree)
+}
+
+fn config(parent: &Repository, conversion: &Conversion, source: Option<&[PathBuf]>) -> String {
     let format = match parent.object_format.as_str() {
         "sha1" => "repositoryformatversion = 0".to_owned(),
         other => format!("repositoryformatversion = 1\n[extensions]\n\tobjectformat = {other}"),
     };
-    let line_endings = parent.setting("core.autocrlf")?.unwrap_or_else(|| "false".into());
-    let config = format!(
+    let line_endings = conversion
+        .0
+        .lines()
+        .rev()
+        .find_map(|line| line.strip_prefix("core.autocrlf "))
+        .unwrap_or("false");
+    let mut config = format!(
         "[core]\n\tautocrlf = {line_endings:?}\n\t{format}\n\
-         [user]\n\tname = Offshoot child\n\temail = child@localhost\n[gc]\n\tauto = 0\n"
+         [user]\n\tname = Offshoot child\n\temail = child@localhost\n\
+         [gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n"
     );
-    fs::write(at.join("config"), config)?;
-    fs::write(at.join("HEAD"), "ref: refs/heads/main\n")?;
-
-    // The parent's objects are borrowed by these commands alone, to pack the ones that are needed.
-    let borrowed = quoted(parent.common_dir.join("objects").as_os_str().as_bytes());
-    let git = |verb| {
-        Git::new(at, verb).env("GIT_DIR", at).env("GIT_ALTERNATE_OBJECT_DIRECTORIES", &borrowed)
-    };
-    git("update-index -z --index-info").input(index_info(files)?).run()?;
-    // The child has none of the user's filters, so their output would look like its own edits.
-    if files.keys().any(|path| path.ends_with(b".gitattributes")) {
-        let regular = files.iter().filter(|it| matches!(it.1.kind, Kind::File | Kind::Executable));
-        let filtered = parent.filtered(regular.map(|(path, _)| path.as_bstr()))?;
-        if !filtered.is_empty() {
-            let flag = git("update-index --assume-unchanged -z --stdin").env("GIT_WORK_TREE", at);
-            flag.input(nul_terminated(filtered)).run()?;
-        }
+    if let Some(command) = source {
+        let words: Vec<_> = command
+            .iter()
+            .map(|it| it.to_string_lossy().replace('%', "%%").replace(' ', "% "))
+            .collect();
+        let url = words.join(" ").replace('\\', "\\\\").replace('"', "\\\"");
+        config += &format!(
+            "[remote \"offshoot\"]\n\turl = \"ext::{url}\"\n\tpromisor = true\n[protocol \"ext\"]\n\tallow = always\n"
+        );
     }
-    let tree = git("write-tree --missing-ok").oid()?;
-    let commit = git("commit-tree -m Snapshot").arg(tree.as_str()).oid()?;
-    let pack = "-c core.fsync=none pack-objects --quiet --revs --window=0 --compression=0 \
-                --no-use-bitmap-index objects/pack/pack";
-    git(pack).input(format!("{commit}\n")).run()?;
-    Ok(fs::write(at.join("refs/heads/main"), format!("{commit}\n"))?)
+    config
+}
+
+/// An index in git's version 2 format. With each file's times in it, the child's first
+/// `git status` reads no file.
+fn index<'a>(
+    parent: &Repository,
+    files: impl ExactSizeIterator<Item = PrivateFile<'a>>,
+) -> Result<Vec<u8>> {
+    let mut index = Vec::with_capacity(files.len() * 120);
+    index.extend([*b"DIRC", 2u32.to_be_bytes(), (files.len() as u32).to_be_bytes()].concat());
+    let (user, group) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+    let mut id = [0; 32];
+    for PrivateFile { path, entry, stamp, is_filtered } in files {
+        let (start, Stamp { changed, modified, inode, size }) =
+            (index.len(), stamp.copied().unwrap_or_default());
+        let mode = u32::from_str_radix(entry.kind.mode(), 8)?;
+        let times = [changed.0, changed.1, modified.0, modified.1].map(|it| it as u32);
+        for field in times.into_iter().chain([0, inode as u32, mode, user, group, size as u32]) {
+            index.extend(field.to_be_bytes());
+        }
+        let id = &mut id[..entry.id.as_str().len() / 2];
+        hex::decode_to_slice(entry.id.as_str(), id)?;
+        index.extend(&*id);
+        let assume_unchanged = if is_filtered { 0x8000 } else { 0 };
+        index.extend((assume_unchanged | path.len().min(0xFFF) as u16).to_be_bytes());
+        index.extend(path.as_bytes());
+        index.resize(start + (index.len() - start + 1).next_multiple_of(8), 0);
+    }
+    let checksum = if parent.object_format == "sha1" {
+        sha1::Sha1::digest(&index).to_vec()
+    } else {
+        sha2::Sha256::digest(&index).to_vec()
+    };
+    index.extend(checksum);
+    Ok(index)
+}
+
+impl Repository {
+    pub fn conversion(&self) -> Result<Conversion> {
+        let query = self
+            .git("config --get-regexp")
+            .arg(r"^(core\.(autocrlf|eol|attributesfile)|filter\..*)$");
+        let local = fs::read(self.common_dir.join("info/attributes")).unwrap_or_default();
+        Ok(Conversion([{ query }.output()?.stdout, local].concat().to_str_lossy().into_owned()))
+    }
+
+    /// Answers one fetch in git's oldest protocol. It sends those of `blobs` that are asked for,
+    /// and for any other request the trees of `tree`: never anything else.
+    pub fn answer_fetch(
+        &self,
+        mut stream: UnixStream,
+        tree: &str,
+        blobs: &HashSet<&str>,
+    ) -> Result<()> {
+        let zero = "0".repeat(if self.object_format == "sha1" { 40 } else { 64 });
+        let offer = format!(
+            "{zero} capabilities^{{}}\0allow-tip-sha1-in-want filter object-format={}\n",
+            self.object_format
+        );
+        write!(stream, "{:04x}{offer}0000", offer.len() + 4)?;
+        let (mut wanted, mut wants_trees) = (HashSet::new(), false);
+        loop {
+            let mut length = [0; 4];
+            stream.read_exact(&mut length)?;
+            let mut line = vec![0; usize::from_str_radix(length.to_str()?, 16)?.saturating_sub(4)];
+            stream.read_exact(&mut line)?;
+            match line.to_str()?.split_whitespace().collect::<Vec<_>>()[..] {
+                ["want", id, ..] => match blobs.get(id) {
+                    Some(id) => drop(wanted.insert(*id)),
+                    None => wants_trees = true,
+                },
+                ["done"] => break,
+                [] => ensure!(wants_trees || !wanted.is_empty(), "nothing was asked for"),
+                _ => {}
+            }
+        }
+        let mut ids: Vec<u8> = wanted.iter().flat_map(|id| id.bytes().chain([b'\n'])).collect();
+        if wants_trees {
+            ids.extend(
+                self.git("rev-list --objects --no-object-names --filter=blob:none")
+                    .arg(tree)
+                    .run()?,
+            );
+        }
+        stream.write_all(b"0008NAK\n")?;
+        self.git(PACK).arg("--stdout").input(ids).into_file(OwnedFd::from(stream).into())
+    }
 }

@@ -125,6 +125,15 @@ impl Repository {
         Ok(output.status.success().then(|| output.stdout.trim_end().to_str_lossy().into_owned()))
     }
 
+    /// The paths that git ignores. A directory stands for all that is in it.
+    pub fn ignored_paths(&self) -> Result<Vec<String>> {
+        let output =
+            self.git("ls-files -z --others --ignored --exclude-standard --directory").run()?;
+        Ok(fields(&output)
+            .filter_map(|path| Some(path.to_str().ok()?.trim_end_matches('/').to_owned()))
+            .collect())
+    }
+
     /// The files of ignore rules that apply beside the tree's own, weakest first.
     pub fn exclude_files(&self) -> Result<[PathBuf; 2]> {
         let settings = crate::os::variable("XDG_CONFIG_HOME")

@@ -177,3 +177,43 @@ pub fn disk_usage(path: &Path) -> u64 {
     let inside = file.is_dir().then(|| children(path).map(|child| disk_usage(&child)).sum());
     file.blocks() * 512 + inside.unwrap_or(0)
 }
+
+/// Removes whatever is at `path`, if anything is.
+pub fn remove_any(path: &Path) -> io::Result<()> {
+    match if_present(path.symlink_metadata())? {
+        Some(file) if file.is_dir() => remove_tree(path),
+        Some(_) => fs::remove_file(path),
+        None => Ok(()),
+    }
+}
+
+/// Sets the times of a file or link to now.
+pub fn touch(path: &Path) -> io::Result<()> {
+    let now = rustix::fs::Timespec { tv_sec: 0, tv_nsec: rustix::fs::UTIME_NOW };
+    let times = rustix::fs::Timestamps { last_access: now, last_modification: now };
+    Ok(rustix::fs::utimensat(rustix::fs::CWD, path, &times, rustix::fs::AtFlags::SYMLINK_NOFOLLOW)?)
+}
+
+/// Whether a directory in an overlay's upper layer hides the one below it.
+pub fn is_opaque(directory: &Path) -> bool {
+    let mut value = [0];
+    rustix::fs::lgetxattr(directory, "user.overlay.opaque", &mut value[..]).is_ok()
+        && value == *b"y"
+}
+
+/// No process can set a file's change time, so a file with the same stamp is untouched.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, serde::Deserialize)]
+pub struct Stamp {
+    pub changed: (i64, i64),
+    pub modified: (i64, i64),
+    pub inode: u64,
+    pub size: u64,
+}
+
+impl From<&fs::Metadata> for Stamp {
+    fn from(file: &fs::Metadata) -> Self {
+        let (changed, modified) =
+            ((file.ctime(), file.ctime_nsec()), (file.mtime(), file.mtime_nsec()));
+        Self { changed, modified, inode: file.ino(), size: file.size() }
+    }
+}

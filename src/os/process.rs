@@ -151,3 +151,13 @@ pub fn kill_marked(name: &str, value: &str) {
         std::thread::sleep(Duration::from_millis(5));
     }
 }
+
+/// Returns freed memory to the system, for a process that is about to sit idle.
+pub fn release_memory() {
+    // SAFETY: it takes no pointer, and may be called at any time.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[allow(unsafe_code)]
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}

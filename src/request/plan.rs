@@ -32,6 +32,10 @@ pub struct Plan {
     pub host: Option<BackendKind>,
     pub inherit: Vec<Inherit>,
     pub mcp: Vec<String>,
+    /// The git-ignored paths that the caller named.
+    pub ignored: Vec<String>,
+    /// The largest dependency or build directory that comes unasked.
+    pub warm_bytes: u64,
     pub rights: Rights,
     pub files: Globs,
     /// `None` follows `files`.

@@ -68,6 +68,9 @@ pub struct Inputs {
     /// Ended children whose results, diffs and checks it gets.
     #[serde(default)]
     pub agents: Vec<String>,
+    /// Git-ignored paths to bring, such as .env.
+    #[serde(default)]
+    pub ignored: Vec<String>,
     /// Variable names, of those that the settings allow.
     #[serde(default)]
     pub env: Vec<String>,

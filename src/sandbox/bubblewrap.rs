@@ -90,12 +90,21 @@ fn mounts(policy: &Policy) -> Vec<OsString> {
         mounts.push((path, if overlays { overlay() } else { bind("--ro-bind-try", path) }));
     }
     let home = workspace.home();
+    let tree = match workspace.lower() {
+        Some(lower) => [
+            bind("--overlay-src", &lower.tree()),
+            bind("--overlay", &workspace.tree()),
+            vec![workspace.overlay_scratch().into()],
+        ]
+        .concat(),
+        None => bind("--bind", &workspace.tree()),
+    };
     mounts.extend([
         (Path::new("/proc"), vec!["--proc".into()]),
         (Path::new("/dev"), vec!["--dev".into()]),
         (Path::new("/tmp"), bind("--bind", &workspace.tmp())),
         (&*home, bind("--bind", &home)),
-        (&*policy.tree_as_seen, bind("--bind", &workspace.tree())),
+        (&*policy.tree_as_seen, tree),
     ]);
     mounts.sort_by_key(|(at, _)| *at);
     mounts.into_iter().flat_map(|(at, how)| how.into_iter().chain([at.into()])).collect()

@@ -121,6 +121,12 @@ impl Sandbox {
             HARMLESS_VARIABLES.split(' ').chain(confinement.variables.iter().map(|it| &**it));
         base.environment.extend(passed.filter_map(|name| Some((name.into(), os::variable(name)?))));
         toolchains::share(&mut policy, &mut base, &repository.root, &workspace.home())?;
+        let interpreters = workspace.loans()?.into_iter().filter_map(|loan| loan.interpreter);
+        interpreters
+            .flat_map(|it| toolchains::installation(&it))
+            .for_each(|path| policy.share(path));
+        // The child's git fetches its objects through this program.
+        std::env::current_exe().into_iter().for_each(|program| policy.grant(program));
         base.set("HOME", workspace.home());
         base.set("TMPDIR", confinement.mechanism.tmp_as_seen(workspace));
         base.set("PWD", &policy.tree_as_seen);

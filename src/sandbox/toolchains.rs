@@ -97,6 +97,21 @@ pub fn share(policy: &mut Policy, base: &mut Launch, root: &Path, home: &Path) -
         }
     }
 
+    // Cargo rebuilds every dependency whose source has moved, so where it can, it keeps its home.
+    let settings = cargo.join("config.toml");
+    let text = std::fs::read_to_string(&settings).unwrap_or_default();
+    let is_harmless = !["token", "secret", "env", "proxy", "@", "-dir", "wrapper"]
+        .iter()
+        .any(|it| text.contains(it));
+    if is_harmless
+        && home.join(".cargo/registry").is_symlink()
+        && cargo.canonicalize().is_ok_and(|it| it == cargo)
+        && !cargo.join("config").exists()
+    {
+        policy.share(settings);
+        base.set("CARGO_HOME", &cargo);
+    }
+
     for name in LOCATIONS.split(' ') {
         if let Some(path) = os::variable(name).filter(|path| policy.may_share(path.as_ref())) {
             base.set(name, &path);

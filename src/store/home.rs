@@ -1,7 +1,7 @@
 //! Where settings and state live.
 
 use std::fs::Permissions;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -52,8 +52,42 @@ impl Home {
         self.state.join("scratch")
     }
 
-    pub fn workspaces(&self) -> PathBuf {
-        self.state.join("work")
+    /// Where worktrees go. Tools look for their settings in every directory above a project, and
+    /// fail on one that they can see and not read. So when nothing can be `mounted` over the home
+    /// directory, worktrees are kept out from under it.
+    pub fn area(&self, mounted: bool) -> PathBuf {
+        let is_under_home =
+            files::user_home().canonicalize().is_ok_and(|home| self.state.starts_with(home));
+        let outside =
+            (!mounted && is_under_home).then(|| files::create_private_dir(&self.outside_root()));
+        outside.and_then(|_| self.outside()).unwrap_or_else(|| self.state.clone())
+    }
+
+    pub fn areas(&self) -> Vec<PathBuf> {
+        self.outside().into_iter().chain([self.state.clone()]).collect()
+    }
+
+    fn outside_root(&self) -> PathBuf {
+        format!("/var/tmp/offshoot-{}", rustix::process::geteuid().as_raw()).into()
+    }
+
+    /// Unless another user made it, or programs cannot run from it.
+    fn outside(&self) -> Option<PathBuf> {
+        let root = self.outside_root();
+        let file = root.symlink_metadata().ok()?;
+        let is_ours = file.is_dir()
+            && file.uid() == rustix::process::geteuid().as_raw()
+            && file.mode() & 0o077 == 0;
+        #[cfg(target_os = "linux")]
+        let is_ours = is_ours
+            && !rustix::fs::statvfs(&root)
+                .ok()?
+                .f_flag
+                .contains(rustix::fs::StatVfsMountFlags::NOEXEC);
+        Some(
+            root.canonicalize().ok()?.join(&digest(self.state.as_os_str().as_encoded_bytes())[..8]),
+        )
+        .filter(|_| is_ours)
     }
 
     /// Each server holds a lock here while it lives.
@@ -92,7 +126,7 @@ impl Home {
     }
 }
 
-fn digest(subject: impl AsRef<[u8]>) -> String {
+pub fn digest(subject: impl AsRef<[u8]>) -> String {
     hex::encode(&Sha256::digest(subject)[..16])
 }
 

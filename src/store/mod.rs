@@ -16,7 +16,7 @@ use anyhow::{Result, bail};
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 
 pub use family::Spend;
-pub use home::{AgentFiles, Home};
+pub use home::{AgentFiles, Home, digest};
 pub use log::{Log, LogWriter};
 pub use record::{AgentId, Ancestor, Applied, Failure, Message, MessageKind, Record, Session};
 pub use tenure::Tenure;

@@ -20,7 +20,7 @@ impl Run<'_> {
             );
             self.drop_blind_edits(&narrower)?;
             self.agent.save_plan(&self.plan)?;
-            self.site.take().iter().for_each(|(workspace, _)| workspace.remove());
+            self.vacate_site()?;
         }
         Ok(())
     }
@@ -78,7 +78,7 @@ impl Run<'_> {
         if self.plan.backend.is_script() {
             Ok(String::new())
         } else if self.agent.transcript().is_empty() {
-            prompt::briefing(&self.plan, &workspace.tree(), sandbox.directory())
+            prompt::briefing(&self.plan, &workspace.given_tree(), sandbox.directory())
         } else {
             Ok(prompt::moved(sandbox.directory()))
         }

@@ -28,7 +28,6 @@ use crate::os::process;
 use crate::refusal::{Code, Refusal};
 use crate::request::replies::Reason;
 use crate::store::{AgentId, Failure, Home, Store, Tenure};
-use crate::workspace::Workspace;
 
 /// Starts the supervisor of a queued child. If that fails, the child is ended with the cause.
 pub fn launch(store: &Store, id: &AgentId, tenure: Tenure) -> Result<()> {
@@ -60,20 +59,23 @@ pub fn main(home: Home, id: &AgentId) -> Result<()> {
     let vigil = Vigil::begin(&store, id, plan.abandon_after)?;
     let mut run = Run::new(&store, id, plan, &vigil);
     let mut outcome = queue::await_place(&store, id, run.plan.max_running, &vigil, &mut tenure);
-    loop {
+    let promise = loop {
         let failure = match outcome.and_then(|()| run.carry_out()) {
             Ok(()) => None,
             Err(error) => Some(explain(error, &vigil)),
         };
+        let promise = run.promise_worktree();
         // A message that arrived at the last moment keeps the child going.
         if finish(&store, id, failure)? {
-            break;
+            break promise;
         }
         outcome = Ok(());
-    }
-    let leftover = run.workspace().filter(|_| store.get(id).is_ok_and(|it| it.workspace.is_none()));
+    };
+    // Once the tenure is let go, a resumed run may put its own workspace on record.
+    let leftover = run.site.take().filter(|_| store.get(id).is_ok_and(|it| it.workspace.is_none()));
     drop(tenure);
-    leftover.map(Workspace::remove);
+    leftover.into_iter().for_each(|(lease, _)| lease.give_back());
+    drop(promise);
     crate::cleanup::sweep_if_due(&store)
 }
 

@@ -4,11 +4,11 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::os::fd::OwnedFd;
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Child, Command};
+use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
@@ -16,7 +16,8 @@ use rustix::process::{Pid, Signal};
 
 use crate::backend::{Login, McpLink};
 use crate::host::servers::{self, Definition};
-use crate::os::{files, process};
+use crate::os::process;
+use crate::os::socket::Service;
 use crate::request::Plan;
 use crate::store::AgentId;
 use crate::workspace::{self, Workspace};
@@ -31,7 +32,7 @@ const MAX_CONNECTIONS: usize = 8;
 #[derive(Default)]
 pub struct Relays {
     pub links: BTreeMap<String, McpLink>,
-    listeners: Vec<OwnedFd>,
+    services: Vec<Service>,
     /// `None` once the turn is over.
     started: Arc<Mutex<Option<Vec<Child>>>>,
 }
@@ -71,7 +72,6 @@ impl Relays {
             let socket = format!("mcp-{number}.sock");
             relays.listen(&workspace.tmp(), &socket, command)?;
             let program = std::env::current_exe()?;
-            login.readable.push(program.clone());
             let socket = plan.confinement.mechanism.tmp_as_seen(workspace).join(socket);
             relays.links.insert(
                 name.clone(),
@@ -85,37 +85,24 @@ impl Relays {
     }
 
     fn listen(&mut self, directory: &Path, name: &str, mut command: Command) -> Result<()> {
-        // A socket's path is limited to about 100 bytes, so it is given from its directory.
-        std::env::set_current_dir(directory)?;
-        files::if_present(std::fs::remove_file(name))?;
-        let listener = UnixListener::bind(name);
-        std::env::set_current_dir("/")?;
-        let (listener, started) = (listener?, self.started.clone());
-        self.listeners.push(listener.try_clone()?.into());
-        std::thread::spawn(move || -> io::Result<()> {
-            for stream in listener.incoming().take(MAX_CONNECTIONS) {
-                let stream = stream?;
-                let mut started = started.lock().unwrap_or_else(PoisonError::into_inner);
-                let Some(started) = started.as_mut() else { break };
-                started.push(
-                    command
-                        .stdin(OwnedFd::from(stream.try_clone()?))
-                        .stdout(OwnedFd::from(stream))
-                        .spawn()?,
-                );
-                command.stdin(std::process::Stdio::null()).stdout(std::process::Stdio::null());
-            }
+        let (started, mut allowance) = (self.started.clone(), 0..MAX_CONNECTIONS);
+        self.services.push(Service::start(directory, name, move |stream| {
+            let mut started = started.lock().unwrap_or_else(PoisonError::into_inner);
+            let Some((started, _)) = started.as_mut().zip(allowance.next()) else { return Ok(()) };
+            let server = command
+                .stdin(OwnedFd::from(stream.try_clone()?))
+                .stdout(OwnedFd::from(stream))
+                .spawn();
+            command.stdin(Stdio::null()).stdout(Stdio::null());
+            started.push(server?);
             Ok(())
-        });
+        })?);
         Ok(())
     }
 }
 
 impl Drop for Relays {
     fn drop(&mut self) {
-        for listener in &self.listeners {
-            let _ = rustix::net::shutdown(listener, rustix::net::Shutdown::Both);
-        }
         for mut server in
             self.started.lock().unwrap_or_else(PoisonError::into_inner).take().unwrap_or_default()
         {
@@ -134,5 +121,7 @@ pub fn relay(socket: &Path) -> Result<()> {
         let _ = io::copy(&mut io::stdin(), &mut outgoing);
         outgoing.shutdown(std::net::Shutdown::Write)
     });
-    Ok(io::copy(&mut &stream, &mut io::stdout()).map(drop)?)
+    // Standard output would hold back what follows the last newline.
+    let mut output = std::fs::File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    Ok(io::copy(&mut &stream, &mut output).map(drop)?)
 }

@@ -12,12 +12,12 @@ use crate::context::manifest::{self, Item};
 use crate::context::prompt;
 use crate::evidence::{self, Attention, Runner};
 use crate::os::files;
+use crate::request::Plan;
 use crate::request::replies::{Check, Reason, Status, Usage};
-use crate::request::{Inherit, Plan};
 use crate::sandbox::Sandbox;
 use crate::store::{AgentFiles, AgentId, Failure, Store};
 use crate::text;
-use crate::workspace::Workspace;
+use crate::workspace::{Lease, Order, Purpose};
 
 pub struct Run<'a> {
     pub(super) store: &'a Store,
@@ -26,7 +26,7 @@ pub struct Run<'a> {
     pub(super) vigil: &'a Vigil<'a>,
     pub(super) plan: Plan,
     /// Kept from turn to turn, so that a repair builds warm.
-    pub(super) site: Option<(Workspace, Sandbox)>,
+    pub(super) site: Option<(Lease, Sandbox)>,
     pub(super) script: PathBuf,
     pub(super) time_left: Duration,
     pub(super) spent: Usage,
@@ -51,8 +51,9 @@ impl<'a> Run<'a> {
         }
     }
 
-    pub fn workspace(&self) -> Option<&Workspace> {
-        self.site.as_ref().map(|(workspace, _)| workspace)
+    /// Tells the next child to wait for this one's worktree instead of making another.
+    pub fn promise_worktree(&self) -> Option<std::fs::File> {
+        self.site.as_ref()?.0.promise_return()
     }
 
     /// Answers the inbox and checks the result. An error that is a [`Failure`] is the child's own.
@@ -158,20 +159,25 @@ impl<'a> Run<'a> {
 
     fn set_up(&mut self) -> Result<()> {
         let (record, plan, home) = (self.store.get(self.id)?, &self.plan, &self.store.home);
-        let workspace = Workspace::create(home)?;
-        let start = record.kept.as_ref().unwrap_or(&record.snapshot);
-        let sandbox = workspace
-            .provision(&plan.repository, &record.snapshot, start, |path| plan.shows(path))
-            .and_then(|()| {
-                if plan.inherit.contains(&Inherit::History) {
-                    plan.repository
-                        .share_history(&record.snapshot, &workspace.tree().join(".git"))?;
-                }
-                plan.configured.iter().try_for_each(|(_, it)| it.furnish(&workspace.home()))
-            })
-            .and_then(|()| Sandbox::new(&plan.confinement, &plan.repository, &workspace, home));
-        let sandbox = sandbox.inspect_err(|_| workspace.remove())?;
-        self.site = Some((workspace, sandbox));
+        let work = record.kept.as_ref().filter(|kept| **kept != record.snapshot);
+        let lease = Lease::obtain(
+            home,
+            &Order { plan, snapshot: &record.snapshot, purpose: Purpose::Child { work } },
+        )?;
+        let furnished = plan.configured.iter().try_for_each(|(_, it)| it.furnish(&lease.home()));
+        let sandbox = furnished
+            .and_then(|()| Sandbox::new(&plan.confinement, &plan.repository, &lease, home));
+        let sandbox = sandbox.inspect_err(|_| lease.remove())?;
+        manifest::add_loans(&self.agent, &lease)?;
+        self.site = Some((lease, sandbox));
+        Ok(())
+    }
+
+    /// Gives the workspace back, unless it holds work that could not be captured.
+    pub fn vacate_site(&mut self) -> Result<()> {
+        if self.store.get(self.id)?.workspace.is_none() {
+            self.site.take().into_iter().for_each(|(lease, _)| lease.give_back());
+        }
         Ok(())
     }
 
@@ -195,7 +201,7 @@ impl<'a> Run<'a> {
         files::save(&self.agent.result(), &result)
     }
 
-    fn check(&self) -> Result<Vec<Check>> {
+    fn check(&mut self) -> Result<Vec<Check>> {
         if self.plan.checks.is_empty() {
             return Ok(Vec::new());
         }
@@ -203,6 +209,10 @@ impl<'a> Run<'a> {
             record.status = Status::Checking;
             record.clone()
         })?;
+        if self.repairs_left == 0 {
+            // Once it is clean again, the checks can have it.
+            self.vacate_site()?;
+        }
         let mut observed = evidence::observed(&self.agent)?;
         observed.checks = self.attending(|attention| {
             let runner = Runner { home: &self.store.home, plan: &self.plan, attention };

@@ -117,6 +117,7 @@ impl<'r, 'a> Turn<'r, 'a> {
     }
 
     pub fn complete(mut self) -> Result<Completed> {
+        os::process::release_memory();
         let (mut stdout, mut stderr) = (Lines::default(), Lines::default());
         // The bell may have been answered while the inputs were prepared.
         let mut next_look = Instant::now();

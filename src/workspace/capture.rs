@@ -9,8 +9,10 @@ use bstr::{BString, ByteSlice};
 use tempfile::TempDir;
 
 use super::Workspace;
+use super::drift::Drift;
 use super::ignored::IgnoreRules;
-use super::provision::earlier_work;
+use super::ledger::Ledger;
+use super::scan::{Scan, Scanner};
 use super::scope::Scope;
 use crate::evidence::Redactor;
 use crate::git::{self, Contents, Edits, Entry, Kind, Listing, Oid, Repository};
@@ -27,23 +29,40 @@ pub struct Captured {
     pub ignored: Vec<String>,
 }
 
+/// How a tree has departed from its snapshot, and what is needed to judge that.
+struct Departure {
+    scan: Scan,
+    contents: Contents,
+    /// The ignore files to read from the snapshot instead of the tree.
+    ignores: Listing,
+}
+
 impl Workspace {
     /// Safe while the child runs, though it may then catch a file half written.
     pub fn capture(&self, plan: &Plan, message: &str) -> Result<Captured> {
-        let (repository, baseline) = (&plan.repository, self.baseline()?);
-        let mut rules = IgnoreRules::new(self, repository, &baseline.hidden_ignores);
-        let scan = self.scan(&baseline, &mut rules)?;
-        let mut edits = earlier_work(repository, &baseline.snapshot, &baseline.start)?;
-        edits.extend(scan.deleted.into_iter().map(|path| (path, None)));
-        let nothing_happened = edits.is_empty() && scan.touched.is_empty();
-        let Contents { listing: snapshot, absent } = if nothing_happened {
-            Contents::default()
-        } else {
-            repository.contents(&baseline.snapshot)?
+        let repository = &plan.repository;
+        let base: Oid = files::load(&self.snapshot_file())?.context("the workspace is gone")?;
+        let (tree, loans) = (self.tree(), self.loans()?);
+        let borrowed: Vec<BString> =
+            loans.iter().filter(|it| it.is_copied).map(|it| it.path.as_str().into()).collect();
+        let Some(Departure { scan, contents, ignores }) = self.departure(plan, &base, &borrowed)?
+        else {
+            return Ok(Captured {
+                commit: base.clone(),
+                kept: base,
+                violations: Vec::new(),
+                ignored: Vec::new(),
+            });
         };
+        let (Contents { listing: snapshot, absent }, mut rules) =
+            (contents, IgnoreRules::new(&tree, repository, &ignores));
+        let mut edits: Edits = scan.deleted.into_iter().map(|path| (path, None)).collect();
         let (stored, leaking) = self.store(repository, &scan.touched, &snapshot)?;
         edits.extend(stored);
-        edits.retain(|path, new| snapshot.get(path) != new.as_ref());
+        // An empty directory that stands for a submodule is no file to lose.
+        edits.retain(|path, new| {
+            snapshot.get(path).filter(|it| it.kind != Kind::Submodule) != new.as_ref()
+        });
 
         let scope = Scope { plan, snapshot: &snapshot, absent: &absent };
         let (mut accepted, mut left_out) = (Edits::new(), Edits::new());
@@ -73,24 +92,67 @@ impl Workspace {
                 accepted.insert(path, new);
             }
         }
-        let commit = repository.commit_edits(&baseline.snapshot, &accepted, message)?;
+        ignored
+            .extend(scan.discarded.iter().map(|path| format!("{path} (build output; not kept)")));
+        let commit = repository.commit_edits(&base, &accepted, message)?;
         let kept = repository.commit_edits(&commit, &left_out, "Left out of the result")?;
         Ok(Captured { commit, kept, violations, ignored })
     }
 
+    /// `None` if nothing at all was done.
+    fn departure(
+        &self,
+        plan: &Plan,
+        base: &Oid,
+        borrowed: &[BString],
+    ) -> Result<Option<Departure>> {
+        let (repository, tree, named) = (&plan.repository, self.tree(), plan.writable().patterns());
+        let scanner = |ignores| Scanner {
+            tree: &tree,
+            rules: IgnoreRules::new(&tree, repository, ignores),
+            borrowed,
+            named,
+        };
+        if self.lower().is_some() {
+            if files::children(&tree).all(|it| it.ends_with(".git")) {
+                return Ok(None);
+            }
+            let contents = repository.contents(base)?;
+            let pick = |keeps: &dyn Fn(&BString) -> bool| {
+                contents
+                    .listing
+                    .iter()
+                    .filter(|it| keeps(it.0))
+                    .map(|it| (it.0.clone(), it.1.clone()))
+                    .collect()
+            };
+            let ignores: Listing = pick(&|path| path.ends_with(b".gitignore"));
+            let scan = scanner(&ignores)
+                .scan_layer(&pick(&|path| plan.shows(path) && !contents.absent.contains(path)))?;
+            return Ok(Some(Departure { scan, contents, ignores }));
+        }
+        let ledger = Ledger::load(&self.0)?;
+        let scan = scanner(&ledger.hidden_ignores).scan(Drift::of(&tree, &ledger)?)?;
+        let contents = match (scan.touched.is_empty() && scan.deleted.is_empty(), ledger.is_whole())
+        {
+            (true, _) => Contents::default(),
+            (_, true) => Contents { listing: ledger.listing(), ..Contents::default() },
+            (_, false) => repository.contents(base)?,
+        };
+        Ok(Some(Departure { scan, contents, ignores: ledger.hidden_ignores }))
+    }
+
     /// The given files that no longer hold what they were given with.
     pub fn altered(&self, repository: &Repository) -> Result<Vec<BString>> {
-        let baseline = self.baseline()?;
-        let mut rules = IgnoreRules::new(self, repository, &baseline.hidden_ignores);
-        let mut scan = self.scan(&baseline, &mut rules)?;
-        scan.touched.retain(|(path, _)| baseline.stamps.contains_key(path));
-        if !scan.touched.is_empty() {
-            let given = repository.listing(&baseline.start)?;
-            let (stored, _) = self.store(repository, &scan.touched, &given)?;
+        let ledger = Ledger::load(&self.0)?;
+        let Drift { touched, mut missing, .. } = Drift::of(&self.tree(), &ledger)?;
+        if let (Some(commit), false) = (&ledger.commit, touched.is_empty()) {
+            let given = repository.listing(commit)?;
+            let (stored, _) = self.store(repository, &touched, &given)?;
             let changed = stored.into_iter().filter(|(path, new)| given.get(path) != new.as_ref());
-            scan.deleted.extend(changed.map(|(path, _)| path));
+            missing.extend(changed.map(|(path, _)| path));
         }
-        Ok(scan.deleted)
+        Ok(missing)
     }
 
     /// Stores files as blobs. Also returns those from which a credential had to be removed.
@@ -100,6 +162,9 @@ impl Workspace {
         touched: &[(BString, Kind)],
         before: &Listing,
     ) -> Result<(Edits, BTreeSet<BString>)> {
+        if touched.is_empty() {
+            return Ok(Default::default());
+        }
         let (copies, redactor) = (TempDir::new_in(&self.0)?, Redactor::load(&self.secrets())?);
         let (mut verbatim, mut regular) = (Vec::new(), Vec::new());
         let mut leaking = BTreeSet::new();

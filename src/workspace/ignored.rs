@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 use std::io::Read;
+use std::path::Path;
 
 use anyhow::Result;
 use bstr::{BStr, BString, ByteSlice};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use super::Workspace;
 use crate::git::{self, Listing, Repository};
 use crate::os::files;
 
@@ -22,7 +22,7 @@ pub fn is_generated(name: &[u8]) -> bool {
 }
 
 pub(super) struct IgnoreRules<'a> {
-    workspace: &'a Workspace,
+    tree: &'a Path,
     repository: &'a Repository,
     hidden: &'a Listing,
     by_directory: HashMap<BString, Gitignore>,
@@ -30,8 +30,8 @@ pub(super) struct IgnoreRules<'a> {
 }
 
 impl<'a> IgnoreRules<'a> {
-    pub fn new(workspace: &'a Workspace, repository: &'a Repository, hidden: &'a Listing) -> Self {
-        Self { workspace, repository, hidden, by_directory: HashMap::new(), general: None }
+    pub fn new(tree: &'a Path, repository: &'a Repository, hidden: &'a Listing) -> Self {
+        Self { tree, repository, hidden, by_directory: HashMap::new(), general: None }
     }
 
     pub fn ignores(&mut self, path: &[u8], is_directory: bool) -> Result<bool> {
@@ -67,9 +67,7 @@ impl<'a> IgnoreRules<'a> {
             let mut text = Vec::new();
             if let Some(entry) = self.hidden.get(&path) {
                 text = self.repository.blob(&entry.id)?;
-            } else if let Ok(file) =
-                files::open_beneath(&self.workspace.tree(), files::path_of(&path))
-            {
+            } else if let Ok(file) = files::open_beneath(self.tree, files::path_of(&path)) {
                 file.take(1 << 20).read_to_end(&mut text)?;
             }
             self.by_directory.insert(directory.to_owned(), parse(&text)?);

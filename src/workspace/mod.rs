@@ -1,20 +1,29 @@
 //! From the parent's tree to a child's private copy, and back to a commit.
 
+mod borrow;
 mod capture;
+mod drift;
 mod ignored;
+mod ledger;
+mod mirror;
+mod objects;
+mod pool;
 mod provision;
 mod scan;
 mod scope;
 mod snapshot;
 mod submodules;
+mod supply;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+pub use borrow::Loan;
 pub use capture::Captured;
 pub use snapshot::Survey;
+pub use supply::{Lease, Order, Purpose};
 
 use crate::os::{self, files, process};
 use crate::store::Home;
@@ -24,25 +33,28 @@ pub const MARKER: &str = "OFFSHOOT_WORKSPACE";
 
 /// A temporary directory that holds one worktree and the private directories around it.
 ///
-/// The value that [`create`](Self::create) returns holds a lock on the directory, which tells
-/// clean-up that it has an owner.
-pub struct Workspace(pub PathBuf, #[expect(dead_code, reason = "a lock")] Option<File>);
+/// Its owner holds a lock on the directory, which keeps clean-up away.
+pub struct Workspace(pub PathBuf, Option<File>);
+
+/// The name is short because Unix socket paths under `tmp` may be only 107 bytes.
+fn new_name() -> std::io::Result<String> {
+    os::random_hex::<5>()
+}
 
 impl Workspace {
-    pub fn create(home: &Home) -> Result<Self> {
-        let workspace = loop {
-            // The name is short because Unix socket paths under `tmp` may be only 107 bytes.
-            let directory = home.workspaces().join(os::random_hex::<5>()?);
+    fn create(area: &Path) -> Result<Self> {
+        loop {
+            let directory = area.join("work").join(new_name()?);
             files::create_private_dir(&directory)?;
             // Until it is locked, clean-up may take it for a leftover.
             if let Some(workspace) = Self::claim(&directory)? {
-                break workspace;
+                return Ok(workspace);
             }
-        };
-        for directory in [workspace.home(), workspace.tmp(), workspace.login()] {
-            files::create_private_dir(&directory)?;
         }
-        Ok(workspace)
+    }
+
+    fn locked(directory: PathBuf, lock: File) -> Self {
+        Self(directory, Some(lock))
     }
 
     /// Becomes the owner of a workspace, unless it has one.
@@ -54,13 +66,15 @@ impl Workspace {
 
     /// Takes over, one at a time, the workspaces whose owners have gone.
     pub fn orphans(home: &Home) -> impl Iterator<Item = Self> {
-        files::children(&home.workspaces()).filter_map(|it| Self::claim(&it).ok().flatten())
+        let all = home.areas().into_iter().flat_map(|area| files::children(&area.join("work")));
+        all.filter_map(|it| Self::claim(&it).ok().flatten())
     }
 
     pub fn name(&self) -> String {
         self.0.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
+    /// With a [`lower`](Self::lower) layer, it holds only what the child changed.
     pub fn tree(&self) -> PathBuf {
         self.0.join("tree")
     }
@@ -88,8 +102,28 @@ impl Workspace {
         self.0.join("occupancy")
     }
 
-    fn stamps(&self) -> PathBuf {
-        self.0.join("stamps")
+    /// The shared worktree that this one is an overlay on, if it is one.
+    pub fn lower(&self) -> Option<Self> {
+        self.0.join("lower").read_link().ok().map(|it| Self(it, None))
+    }
+
+    /// The kernel's scratch directory for that overlay.
+    pub fn overlay_scratch(&self) -> PathBuf {
+        self.0.join("overlay")
+    }
+
+    /// The files as they were handed over.
+    pub fn given_tree(&self) -> PathBuf {
+        self.lower().as_ref().unwrap_or(self).tree()
+    }
+
+    /// Names the commit that this workspace was handed.
+    fn snapshot_file(&self) -> PathBuf {
+        self.0.join("snapshot")
+    }
+
+    pub fn loans(&self) -> Result<Vec<Loan>> {
+        Ok(files::load(&self.lower().as_ref().unwrap_or(self).0.join("loans"))?.unwrap_or_default())
     }
 
     /// Returns once nothing runs here. Only for a workspace whose owner has died.

@@ -1,120 +1,238 @@
-//! Filling a workspace, and noting each file's state so that a later change shows without
-//! reading it.
+//! Bringing a worktree, new or used, to a snapshot by writing only what differs.
 
-use std::collections::BTreeMap;
-use std::fs::{self, Metadata};
-use std::os::unix::fs::MetadataExt;
-use std::time::Duration;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
-use anyhow::{Context, Result, anyhow};
-use bstr::BString;
-use serde::{Deserialize, Serialize};
+use anyhow::Result;
+use bstr::{BString, ByteSlice};
+use rayon::prelude::*;
 
-use super::Workspace;
-use crate::git::{self, Edits, Kind, Links, Listing, Oid, Repository};
-use crate::os::files;
-
-/// No process can set a file's change time, so a file with the same stamp is untouched.
-#[derive(PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Stamp {
-    changed: (i64, i64),
-    inode: u64,
-    size: u64,
-}
-
-impl From<&Metadata> for Stamp {
-    fn from(file: &Metadata) -> Self {
-        Self { changed: (file.ctime(), file.ctime_nsec()), inode: file.ino(), size: file.size() }
-    }
-}
-
-/// The tree as it was handed over.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Baseline {
-    pub snapshot: Oid,
-    /// The snapshot plus the child's work from earlier runs.
-    pub start: Oid,
-    pub stamps: BTreeMap<BString, Stamp>,
-    /// Ignore files outside the whitelist. Their rules still say what is build output.
-    pub hidden_ignores: Listing,
-}
-
-/// What a child changed in its earlier runs. In `start`, files that it wrote inside a submodule
-/// stand in the submodule's place, which is no deletion of it.
-pub(super) fn earlier_work(repository: &Repository, snapshot: &Oid, start: &Oid) -> Result<Edits> {
-    let mut differences = repository.differences(snapshot, start)?;
-    differences.retain(|it| it.old.as_ref().is_none_or(|old| old.kind != Kind::Submodule));
-    Ok(differences.into_iter().map(|it| (it.path, it.new)).collect())
-}
+use super::drift::Drift;
+use super::ledger::{Held, Ledger};
+use super::{Order, Workspace, borrow};
+use crate::git::{self, Edits, Entry, Kind, Links, Listing, Oid, PrivateFile, Repository};
+use crate::os::files::{self, Stamp};
 
 impl Workspace {
-    /// Writes the `visible` files of `snapshot`, with the changes from there to `start` on top.
-    pub fn provision(
+    /// Fills the tree, which holds exactly what `ledger` says.
+    pub(super) fn fill(
         &self,
-        repository: &Repository,
-        snapshot: &Oid,
-        start: &Oid,
-        visible: impl Fn(&[u8]) -> bool,
-    ) -> Result<()> {
-        let listing = repository.listing(snapshot)?;
-        let submodules = listing.iter().filter(|(_, entry)| entry.kind == Kind::Submodule);
-        let submodules: Listing = submodules.map(|(path, it)| (path.clone(), it.clone())).collect();
-        let (mut given, mut hidden_ignores): (Listing, Listing) =
-            listing.into_iter().partition(|(path, _)| visible(path));
-        // To the child's own git, a submodule with files is a plain directory.
-        for path in submodules.keys() {
-            if git::paths_under(&given, path).next().is_some() {
-                given.remove(path);
-            }
+        mut ledger: Ledger,
+        order: &Order,
+        conversion: &git::Conversion,
+    ) -> Result<Ledger> {
+        let (repository, tree) = (&order.plan.repository, self.tree());
+        fs::create_dir_all(&tree)?;
+        if ledger.commit.is_none() {
+            ledger.directory_mode = tree.metadata()?.mode();
         }
-        hidden_ignores.retain(|path, _| files::path_of(path).ends_with(".gitignore"));
-        let earlier = earlier_work(repository, snapshot, start)?;
-        let untouched = given.iter().filter(|(path, _)| !earlier.contains_key(*path));
-        let edited = earlier.iter().filter_map(|(path, entry)| Some((path, entry.as_ref()?)));
-        let present: Vec<_> = untouched.chain(edited).collect();
-
-        let tree = self.tree();
-        std::thread::scope(|scope| {
-            let private = || git::create_private_repository(repository, &given, &tree.join(".git"));
-            let private = scope.spawn(private);
-            let (verbatim, converted): (Vec<_>, Vec<_>) =
-                present.iter().copied().partition(|(path, entry)| {
-                    entry.kind != Kind::Submodule && git::submodule_of(&submodules, path).is_some()
-                });
-            repository.write_files(converted, Links::Real, &tree, &self.0)?;
-            repository.write_verbatim(&verbatim, &tree, &self.0)?;
-            private.join().map_err(|_| anyhow!("making the private repository panicked"))?
-        })?;
-
-        let mut stamps = BTreeMap::new();
-        for (path, _) in present.into_iter().filter(|(_, entry)| entry.kind != Kind::Submodule) {
-            if let Some(file) = files::if_present(self.file(path).symlink_metadata())? {
-                stamps.insert(path.clone(), Stamp::from(&file));
-            }
+        files::remove_tree(&tree.join(".git"))?;
+        let mut edits = advance(&mut ledger, order)?;
+        if edits.keys().any(|path| is_named(path, ".gitattributes")) {
+            // Any file may now be converted differently.
+            let others = ledger.files.iter().filter(|(path, _)| !edits.contains_key(*path));
+            edits.extend(
+                others
+                    .map(|(path, held)| (path.clone(), Some(held.entry.clone())))
+                    .collect::<Vec<_>>(),
+            );
         }
-        let newest = stamps.values().map(|stamp| stamp.changed).max();
-        let baseline =
-            Baseline { snapshot: snapshot.clone(), start: start.clone(), stamps, hidden_ignores };
-        files::replace(&self.stamps(), postcard::to_stdvec(&baseline)?)?;
-        self.await_tick_after(newest)
+        let stale: Vec<_> =
+            edits.keys().filter(|path| ledger.files.remove(*path).is_some()).cloned().collect();
+        let fresh = edits.into_iter().filter_map(|(path, entry)| Some((path, Held::from(entry?))));
+        if ledger.files.is_empty() {
+            ledger.files = fresh.collect()
+        } else {
+            ledger.files.extend(fresh)
+        }
+
+        let wanted = borrow::wanted(order, &ledger);
+        let unwanted =
+            ledger.borrowed.iter().filter(|path| !wanted.iter().any(|it| it.path == **path));
+        unwanted.chain(&stale).try_for_each(|path| self.delete(path))?;
+        self.write_unstamped(repository, &mut ledger)?;
+        let lent = borrow::lend(self, order, &wanted)?;
+        if lent.has_build_output {
+            // Build tools go by time. With every source newer than any artifact, they rebuild the
+            // project's own code from this tree, whatever the parent built it from.
+            ledger.files.par_iter_mut().filter(|it| it.1.stamp.is_some()).try_for_each(
+                |(path, held)| {
+                    files::touch(&self.file(path))?;
+                    held.stamp = Some(Stamp::from(&self.file(path).symlink_metadata()?));
+                    std::io::Result::Ok(())
+                },
+            )?;
+        }
+        ledger.borrowed = lent.paths;
+
+        let given = ledger.files.iter().map(|(path, it)| PrivateFile {
+            path,
+            entry: &it.entry,
+            stamp: it.stamp.as_ref(),
+            is_filtered: it.is_filtered,
+        });
+        let whole = ledger.is_whole().then_some(order.snapshot);
+        let source = super::objects::source(self, order, ledger.files.len());
+        ledger.private_tree = Some(git::create_private_repository(
+            repository,
+            given,
+            whole,
+            conversion,
+            source,
+            &tree.join(".git"),
+        )?);
+        ledger.seal(&self.0)?;
+        Ok(ledger)
     }
 
-    /// File times advance in ticks, and an edit within the tick of the checkout would not show.
-    fn await_tick_after(&self, newest: Option<(i64, i64)>) -> Result<()> {
-        let clock = self.0.join("clock");
-        // The bound is for a clock that was set back; its times differ from the stamps anyway.
-        for _ in 0..3000 {
-            fs::write(&clock, ".")?;
-            if Some(Stamp::from(&clock.metadata()?).changed) > newest {
-                break;
-            }
-            std::thread::sleep(Duration::from_millis(1));
+    /// Undoes everything that was done in the tree, but for borrowed paths, which the next fill
+    /// compares file by file.
+    pub(super) fn reset(&self, repository: &Repository, mut ledger: Ledger) -> Result<()> {
+        let tree = self.tree();
+        let usual = || Permissions::from_mode(ledger.directory_mode);
+        fs::set_permissions(&tree, usual())?;
+        let drift = Drift::of(&tree, &ledger)?;
+        drift
+            .directories
+            .iter()
+            .try_for_each(|path| fs::set_permissions(self.file(path), usual()))?;
+        let strays =
+            drift.strays.iter().map(|it| &it.0).filter(|path| !ledger.borrowed.contains(path));
+        let touched = drift.touched.iter().map(|it| &it.0);
+        strays.chain(touched.clone()).try_for_each(|path| files::remove_any(&self.file(path)))?;
+        for path in touched.chain(&drift.missing) {
+            ledger.files.entry(path.clone()).and_modify(|held| held.stamp = None);
+        }
+        self.write_unstamped(repository, &mut ledger)?;
+        ledger.seal(&self.0)
+    }
+
+    fn write_unstamped(&self, repository: &Repository, ledger: &mut Ledger) -> Result<()> {
+        let annexed = ledger.commit.as_ref().filter(|_| ledger.has_annex);
+        let submodules = annexed.map(|it| repository.listing(it)).transpose()?.unwrap_or_default();
+        let has_attributes = ledger.files.keys().any(|path| is_named(path, ".gitattributes"));
+        let mut unwritten: Vec<_> =
+            ledger.files.iter_mut().filter(|(_, held)| held.stamp.is_none()).collect();
+        let entries: Vec<_> = unwritten.iter().map(|(path, held)| (*path, &held.entry)).collect();
+        let paths = entries.iter().filter(|_| has_attributes).map(|it| it.0.as_bstr());
+        let (written, filtered) = rayon::join(
+            || self.write(repository, &entries, &submodules),
+            || repository.filtered(paths),
+        );
+        let filtered = written.and(filtered)?;
+        unwritten.par_iter_mut().filter(|it| it.1.entry.kind != Kind::Submodule).try_for_each(
+            |(path, held)| {
+                held.stamp = files::if_present(self.file(path).symlink_metadata())?
+                    .as_ref()
+                    .map(Stamp::from);
+                held.is_filtered = filtered.contains(*path);
+                std::io::Result::Ok(())
+            },
+        )?;
+        // Git skips a name that it refuses. Not being there, it must not count as deleted.
+        if unwritten.iter().any(|(_, it)| it.stamp.is_none() && it.entry.kind != Kind::Submodule) {
+            let before = ledger.files.len();
+            ledger.files.retain(|_, it| it.stamp.is_some() || it.entry.kind == Kind::Submodule);
+            ledger.hidden += before - ledger.files.len();
         }
         Ok(())
     }
 
-    pub(super) fn baseline(&self) -> Result<Baseline> {
-        let bytes = fs::read(self.stamps()).context("the workspace is gone")?;
-        Ok(postcard::from_bytes(&bytes)?)
+    /// A submodule's files are stored as they are on disk, so those are not converted.
+    fn write(
+        &self,
+        repository: &Repository,
+        entries: &[(&BString, &Entry)],
+        listing: &Listing,
+    ) -> Result<()> {
+        let (links, others): (Vec<_>, Vec<_>) =
+            entries.iter().copied().partition(|it| it.1.kind == Kind::Submodule);
+        links.iter().try_for_each(|(path, _)| fs::create_dir_all(self.file(path)))?;
+        let (verbatim, converted): (Vec<_>, Vec<_>) =
+            others.into_iter().partition(|it| git::submodule_of(listing, it.0).is_some());
+        repository.write_files(converted, Links::Real, &self.tree(), &self.0)?;
+        repository.write_verbatim(&verbatim, &self.tree(), &self.0)
     }
+
+    /// Puts a child's work from earlier runs back. The ledger does not list it, so capture finds it
+    /// as it finds any change.
+    pub(super) fn restore_work(
+        &self,
+        repository: &Repository,
+        snapshot: &Oid,
+        work: &Oid,
+    ) -> Result<()> {
+        let mut differences = repository.differences(snapshot, work)?;
+        // Files that it wrote inside a submodule stand in the submodule's place in `work`.
+        let is_submodule =
+            |entry: &Option<Entry>| entry.as_ref().is_some_and(|it| it.kind == Kind::Submodule);
+        let submodules: Listing = differences
+            .extract_if(.., |it| is_submodule(&it.old))
+            .filter_map(|it| Some((it.path, it.old?)))
+            .collect();
+        differences.iter().try_for_each(|it| self.delete(&it.path))?;
+        let entries: Vec<_> =
+            differences.iter().filter_map(|it| Some((&it.path, it.new.as_ref()?))).collect();
+        self.write(repository, &entries, &submodules)
+    }
+
+    /// Deletes a path and the directories that this empties.
+    fn delete(&self, path: &BString) -> Result<()> {
+        let above: Vec<_> = git::ancestors(path).map(|it| self.file(it)).collect();
+        if above.iter().all(|it| it.symlink_metadata().is_ok_and(|it| it.is_dir())) {
+            files::remove_any(&self.file(path))?;
+            let _ = above.iter().rev().try_for_each(fs::remove_dir);
+        }
+        Ok(())
+    }
+}
+
+/// Points `ledger` at the snapshot, and returns what that changes among its files.
+fn advance(ledger: &mut Ledger, order: &Order) -> Result<Edits> {
+    let (repository, snapshot) = (&order.plan.repository, order.snapshot);
+    let earlier = ledger.commit.replace(snapshot.clone()).filter(|_| !ledger.has_annex);
+    // An old snapshot may have been pruned, and then the files themselves are compared.
+    let (annex, differences) = rayon::join(
+        || repository.annex_of(snapshot),
+        || repository.differences(&earlier?, snapshot).ok(),
+    );
+    ledger.has_annex = annex?.is_some();
+    if let Some(differences) = differences.filter(|_| !ledger.has_annex) {
+        let (shown, hidden): (Vec<_>, Vec<_>) =
+            differences.into_iter().partition(|it| order.shows(&it.path));
+        if !hidden.iter().any(|it| is_named(&it.path, ".gitignore")) {
+            let count =
+                |side: fn(&git::Difference) -> bool| hidden.iter().filter(|it| side(it)).count();
+            ledger.hidden =
+                ledger.hidden + count(|it| it.old.is_none()) - count(|it| it.new.is_none());
+            return Ok(shown.into_iter().map(|it| (it.path, it.new)).collect());
+        }
+    }
+    let (given, mut hidden): (Vec<_>, Vec<_>) =
+        repository.listing(snapshot)?.into_iter().partition(|it| order.shows(&it.0));
+    ledger.hidden = hidden.len();
+    hidden.retain(|(path, _)| is_named(path, ".gitignore"));
+    ledger.hidden_ignores = hidden.into_iter().collect();
+    let mut given: Listing = given.into_iter().collect();
+    // To the child's own git, a submodule with files is a plain directory.
+    let filled = given.iter().filter(|(path, it)| {
+        it.kind == Kind::Submodule && git::paths_under(&given, path).next().is_some()
+    });
+    for path in filled.map(|it| it.0.clone()).collect::<Vec<_>>() {
+        given.remove(&path);
+    }
+    let gone: Vec<_> = ledger
+        .files
+        .keys()
+        .filter(|path| !given.contains_key(*path))
+        .map(|path| (path.clone(), None))
+        .collect();
+    let differing = given
+        .into_iter()
+        .filter(|(path, entry)| ledger.files.get(path).is_none_or(|it| it.entry != *entry));
+    Ok(differing.map(|(path, entry)| (path, Some(entry))).chain(gone).collect())
+}
+
+fn is_named(path: &[u8], name: &str) -> bool {
+    path.strip_suffix(name.as_bytes()).is_some_and(|rest| matches!(rest, [] | [.., b'/']))
 }

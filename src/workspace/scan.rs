@@ -1,68 +1,108 @@
-//! Finding the files that differ from what was handed over.
+//! Sorting what a child left in its tree into work and by-products.
 
-use std::collections::BTreeSet;
-use std::fs;
-use std::os::unix::ffi::OsStrExt;
+use std::fs::Metadata;
+use std::os::unix::fs::FileTypeExt;
+use std::path::Path;
 
-use anyhow::{Context, Result};
-use bstr::BString;
+use anyhow::Result;
+use bstr::{BString, ByteSlice};
 
-use super::Workspace;
+use super::drift::{self, Drift};
 use super::ignored::{IgnoreRules, is_generated};
-use super::provision::{Baseline, Stamp};
-use crate::git::{self, Kind};
+use crate::git::{self, Kind, Listing};
 use crate::os::files;
 
+#[derive(Default)]
 pub(super) struct Scan {
     /// New files, and those that may have changed.
     pub touched: Vec<(BString, Kind)>,
     pub deleted: Vec<BString>,
+    /// Directories of build output and caches, which are not kept.
+    pub discarded: Vec<BString>,
 }
 
-impl Workspace {
-    pub(super) fn scan(&self, baseline: &Baseline, rules: &mut IgnoreRules) -> Result<Scan> {
-        let mut missing: BTreeSet<&BString> = baseline.stamps.keys().collect();
-        let mut touched = Vec::new();
-        // Each directory, and whether it lies in one that tools fill.
-        let mut pending = vec![(Vec::new(), false)];
-        while let Some((directory, generated)) = pending.pop() {
-            let location = self.file(&directory);
-            let entries = fs::read_dir(&location);
-            for entry in entries.with_context(|| format!("cannot read {}", location.display()))? {
-                let entry = entry?;
-                let name = entry.file_name();
-                let Some(file) = files::if_present(entry.metadata())? else { continue };
-                if name.eq_ignore_ascii_case(".git") {
-                    continue;
-                }
-                let path = BString::from([&directory, name.as_bytes()].concat());
-                if file.is_dir() {
-                    let holds_given = git::paths_under(&baseline.stamps, &path).next().is_some();
-                    let generated = generated || is_generated(name.as_bytes());
-                    let disposable = !holds_given
-                        && (is_cache(&entry.path()) || generated && rules.ignores(&path, true)?);
-                    if !disposable {
-                        pending.push(([&path, &b"/"[..]].concat(), generated));
-                    }
-                    continue;
-                }
-                let Some(kind) = Kind::on_disk(&file) else { continue };
-                missing.remove(&path);
-                let differs = match baseline.stamps.get(&path) {
-                    Some(stamp) => *stamp != Stamp::from(&file),
-                    None => !(generated && rules.ignores(&path, false)?),
-                };
-                if differs {
-                    touched.push((path, kind));
+pub(super) struct Scanner<'a> {
+    pub tree: &'a Path,
+    pub rules: IgnoreRules<'a>,
+    pub borrowed: &'a [BString],
+    /// The caller's `write` patterns. What they spell out is never taken for a by-product.
+    pub named: &'a [String],
+}
+
+impl Scanner<'_> {
+    pub fn scan(&mut self, drift: Drift) -> Result<Scan> {
+        let mut scan =
+            Scan { touched: drift.touched, deleted: drift.missing, discarded: Vec::new() };
+        let mut pending = drift.strays;
+        while let Some((path, file)) = pending.pop() {
+            if self.is_work(&path, &file, &mut scan)? {
+                match Kind::on_disk(&file) {
+                    Some(kind) => scan.touched.push((path, kind)),
+                    None if file.is_dir() => pending.extend(self.inside(&path)?),
+                    None => {}
                 }
             }
         }
-        touched.sort_by(|a, b| a.0.cmp(&b.0));
-        Ok(Scan { touched, deleted: missing.into_iter().cloned().collect() })
+        Ok(scan)
     }
-}
 
-/// A directory that says by itself that it is a cache, whether or not git ignores it.
-fn is_cache(directory: &std::path::Path) -> bool {
-    directory.ends_with("__pycache__") || directory.join("CACHEDIR.TAG").is_file()
+    /// Scans the upper layer of an overlay on the files `given`. It holds only what changed: a
+    /// deletion is a character device, and a directory that was made anew is marked opaque.
+    pub fn scan_layer(&mut self, given: &Listing) -> Result<Scan> {
+        let (mut scan, mut pending) = (Scan::default(), drift::entries(self.tree, b"")?);
+        while let Some((path, file)) = pending.pop() {
+            let below = || git::paths_under(given, &path).cloned();
+            let is_given = given.contains_key(&path) || below().next().is_some();
+            if !file.is_dir() || files::is_opaque(&self.tree.join(files::path_of(&path))) {
+                scan.deleted.extend(below().chain(given.contains_key(&path).then(|| path.clone())));
+            }
+            if !file.file_type().is_char_device()
+                && (is_given || self.is_work(&path, &file, &mut scan)?)
+            {
+                scan.touched.extend(Kind::on_disk(&file).map(|kind| (path.clone(), kind)));
+                pending.extend(if file.is_dir() { self.inside(&path)? } else { Vec::new() });
+            }
+        }
+        Ok(scan)
+    }
+
+    fn inside(&self, directory: &[u8]) -> Result<Vec<(BString, Metadata)>> {
+        drift::entries(self.tree, &[directory, b"/"].concat())
+    }
+
+    fn is_work(&mut self, path: &BString, file: &Metadata, scan: &mut Scan) -> Result<bool> {
+        let location = self.tree.join(files::path_of(path));
+        if location.file_name().is_some_and(|it| it.eq_ignore_ascii_case(".git"))
+            || self.borrowed.contains(path)
+        {
+            return Ok(false);
+        }
+        let spells = |pattern: &String| {
+            let (pattern, is_literal) =
+                (pattern.trim_start_matches("./").trim_end_matches(['*', '/']), |it: &str| {
+                    !it.contains('*')
+                });
+            let holds = |outer: &[u8], inner: &[u8]| {
+                inner.strip_prefix(outer).is_some_and(|it| matches!(it, [] | [b'/', ..]))
+            };
+            holds(path, pattern.as_bytes())
+                || is_literal(pattern)
+                    && pattern.split('/').any(|it| is_generated(it.as_bytes()))
+                    && holds(pattern.as_bytes(), path)
+        };
+        if self.named.iter().any(spells) {
+            return Ok(true);
+        }
+        // A cache says by itself that it is one, whether or not git ignores it.
+        let is_cache = file.is_dir()
+            && (location.ends_with("__pycache__") || location.join("CACHEDIR.TAG").is_file());
+        let directories = path.split_str("/").count() - usize::from(!file.is_dir());
+        let is_filled_by_tools = path.split_str("/").take(directories).any(is_generated);
+        let is_byproduct =
+            is_cache || is_filled_by_tools && self.rules.ignores(path, file.is_dir())?;
+        if is_byproduct && !location.ends_with("__pycache__") {
+            scan.discarded.push(path.clone());
+        }
+        Ok(!is_byproduct)
+    }
 }

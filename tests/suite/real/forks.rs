@@ -216,6 +216,7 @@ fn the_right_one_of_several_conversations_is_forked_and_left_unchanged(agent: Ag
         gate.open();
         forked
     });
+    assert!(host.model.requests("rival")[0].at < request.at);
     assert_knows(&request, &["last-2"], &["elder-", "rival-"]);
     assert!(!transcripts().contains("You are a child agent"));
 }

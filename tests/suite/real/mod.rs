@@ -11,6 +11,7 @@ mod inheritance;
 mod inspector;
 mod isolation;
 mod logins;
+mod projects;
 mod records;
 
 use serde_json::{Value, json};

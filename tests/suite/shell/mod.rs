@@ -14,6 +14,7 @@ mod network;
 mod properties;
 mod refusals;
 mod repositories;
+mod reuse;
 mod rights;
 mod schemas;
 mod snapshot;

@@ -35,6 +35,7 @@ struct Shared {
 /// A request that the server received.
 #[derive(Clone, Debug)]
 pub struct Request {
+    pub at: std::time::Instant,
     pub http: Message,
     pub body: Value,
     /// The script that answered it.
@@ -132,7 +133,7 @@ fn answer(shared: &Mutex<Shared>, http: Message) -> Message {
     };
     let place = place(&entries);
     let script = place.as_ref().map(|(name, _)| name.clone());
-    let request = Request { http, body, script, entries };
+    let request = Request { at: std::time::Instant::now(), http, body, script, entries };
 
     let (serial, step, route) = {
         let mut shared = shared.lock().unwrap();

@@ -1,0 +1,160 @@
+//! Getting a workspace by the cheapest way there is, and giving it back.
+
+use std::fs::File;
+use std::ops::Deref;
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::ledger::Ledger;
+use super::pool::Pool;
+use super::{Workspace, objects};
+use crate::git::{Conversion, Oid, Repository};
+use crate::os::files;
+use crate::os::socket::Service;
+use crate::request::{Inherit, Plan};
+use crate::store::Home;
+
+pub struct Order<'a> {
+    pub plan: &'a Plan,
+    pub snapshot: &'a Oid,
+    pub purpose: Purpose<'a>,
+}
+
+pub enum Purpose<'a> {
+    /// The whitelisted files, and the child's `work` from earlier runs on top.
+    Child { work: Option<&'a Oid> },
+    /// Everything that the caller may read.
+    Commands,
+}
+
+impl Order<'_> {
+    pub(super) fn is_whole_tree(&self) -> bool {
+        matches!(self.purpose, Purpose::Commands) || self.plan.files.is_everything()
+    }
+
+    pub(super) fn shows(&self, path: &[u8]) -> bool {
+        self.plan.rights.can_read(path) && (self.is_whole_tree() || self.plan.files.matches(path))
+    }
+
+    fn wants_history(&self) -> bool {
+        matches!(self.purpose, Purpose::Child { .. })
+            && self.plan.inherit.contains(&Inherit::History)
+    }
+
+    /// In an overlay a directory cannot be renamed, so only a child that changes nothing gets one.
+    fn can_share(&self) -> bool {
+        matches!(self.purpose, Purpose::Child { work: None })
+            && self.plan.writable().is_empty()
+            && self.plan.confinement.mechanism.has_overlays()
+            && !self.wants_history()
+    }
+}
+
+/// A workspace in use.
+pub struct Lease {
+    workspace: Workspace,
+    repository: Repository,
+    pool: Pool,
+    /// Keeps a shared worktree in place.
+    lower: Option<Workspace>,
+    _objects: Service,
+}
+
+impl Deref for Lease {
+    type Target = Workspace;
+
+    fn deref(&self) -> &Workspace {
+        &self.workspace
+    }
+}
+
+impl Lease {
+    pub fn obtain(home: &Home, order: &Order) -> Result<Self> {
+        let repository = &order.plan.repository;
+        let (area, conversion) =
+            (home.area(order.plan.confinement.mechanism.has_mounts()), repository.conversion()?);
+        let pool = Pool::of(&area, order, &conversion)?;
+        let (workspace, lower) = if order.can_share() {
+            shared(&area, &pool, order, &conversion)?
+        } else {
+            let used = pool.turn().and_then(|_turn| pool.take(&area))?;
+            (filled(&area, used, order, &conversion)?.0, None)
+        };
+        let furnish = || {
+            [workspace.home(), workspace.tmp(), workspace.login()]
+                .iter()
+                .try_for_each(|it| files::create_private_dir(it))?;
+            files::save(&workspace.snapshot_file(), order.snapshot)?;
+            if let Purpose::Child { work: Some(work) } = order.purpose {
+                workspace.restore_work(repository, order.snapshot, work)?;
+            }
+            if order.wants_history() {
+                repository.share_history(order.snapshot, &workspace.tree().join(".git"))?;
+            }
+            objects::serve(&workspace, repository, &lower.as_ref().unwrap_or(&workspace).0)
+        };
+        let objects = furnish().inspect_err(|_| workspace.remove())?;
+        Ok(Self { workspace, repository: repository.clone(), pool, lower, _objects: objects })
+    }
+
+    /// Has those who need a worktree wait for this one, until the result is dropped.
+    pub fn promise_return(&self) -> Option<File> {
+        self.lower.is_none().then(|| self.pool.promise().ok()).flatten()
+    }
+
+    /// Cleans the worktree and puts it in its pool, or else deletes it. Nothing may run in it.
+    pub fn give_back(mut self) {
+        let _promise = self.promise_return();
+        let ledger = Ledger::load(&self.0).ok().filter(|it| self.pool.wants(it));
+        let is_clean = ledger.is_some_and(|ledger| self.reset(&self.repository, ledger).is_ok());
+        if !is_clean || self.pool.put(&mut self.workspace).is_err() {
+            self.remove();
+        }
+        // The lock on it goes before the promise does.
+        drop(self);
+    }
+}
+
+/// Fills a used worktree, or a new one if there is none or it turns out to be unfit.
+fn filled(
+    area: &Path,
+    used: Option<(Workspace, Ledger)>,
+    order: &Order,
+    conversion: &Conversion,
+) -> Result<(Workspace, Ledger)> {
+    let fill = |(workspace, ledger): (Workspace, Ledger)| {
+        let ledger =
+            workspace.fill(ledger, order, conversion).inspect_err(|_| workspace.remove())?;
+        anyhow::Ok((workspace, ledger))
+    };
+    used.and_then(|it| fill(it).ok())
+        .map_or_else(|| fill((Workspace::create(area)?, Ledger::default())), Ok)
+}
+
+/// An overlay and the worktree under it, or a plain workspace if the tree is too small to share.
+fn shared(
+    area: &Path,
+    pool: &Pool,
+    order: &Order,
+    conversion: &Conversion,
+) -> Result<(Workspace, Option<Workspace>)> {
+    let (repository, snapshot) = (&order.plan.repository, order.snapshot);
+    let (tree, annex) =
+        rayon::join(|| repository.tree_of(snapshot), || repository.annex_of(snapshot));
+    let identity =
+        serde_json::to_string(&(tree?, annex?, &order.plan.ignored, order.plan.warm_bytes))?;
+    // Siblings wait here for the first of them, and then join it.
+    let _turn = pool.turn()?;
+    let lower = match pool.join(&identity) {
+        Some(lower) => lower,
+        None => match filled(area, pool.take(area)?, order, conversion)? {
+            (workspace, ledger) if pool.wants(&ledger) => pool.publish(workspace, &identity)?,
+            (workspace, _) => return Ok((workspace, None)),
+        },
+    };
+    let overlay = Workspace::create(area)?;
+    [overlay.tree(), overlay.overlay_scratch()].iter().try_for_each(std::fs::create_dir)?;
+    std::os::unix::fs::symlink(&lower.0, overlay.0.join("lower"))?;
+    Ok((overlay, Some(lower)))
+}

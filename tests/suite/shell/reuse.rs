@@ -1,0 +1,215 @@
+//! Reused and shared worktrees give the same answers as new ones.
+
+use serde_json::json;
+
+use super::{assert_has, await_output, each, kill_supervisor, merge};
+use crate::support::{World, eventually};
+
+/// Enough files for a worktree to be pooled and its objects fetched on demand.
+fn enlarge(world: &World) {
+    (0..1100).for_each(|n| world.write(format!("lib/{}/{n}.txt", n % 20), format!("{n}\n")));
+    world.write(".gitignore", "*.log\nnode_modules\ntarget\n.venv\n.env\n");
+    world.commit("Grow");
+}
+
+fn pooled(world: &World) -> usize {
+    world.sh("ls -d ../state/pool/*/*/ 2>/dev/null || true").lines().count()
+}
+
+/// Prints everything in the tree: names, modes and contents.
+const DUMP: &str = "find . -name .git -prune -o -printf '%p %m %y %l\\n' | sort | cksum; find . -name .git -prune -o -type f -print | sort | xargs cat | cksum";
+
+each_mechanism!(a_reused_worktree_equals_the_parents_tree_and_holds_no_trace);
+fn a_reused_worktree_equals_the_parents_tree_and_holds_no_trace(world: World) {
+    enlarge(&world);
+    world.write("doomed", "MARKER of an earlier snapshot\n");
+    let blob = world.git(&["hash-object", "doomed"]);
+    let client = world.server();
+    let mess = "echo MARKER | tee src/a.rs x.log $HOME/f $TMPDIR/f .git/f; rm -r lib/1; mv lib/2 lib/1; chmod 700 lib/3 lib/4/4.txt
+        mkdir -p empty/MARKER; rm -r lib/5; ln -s / lib/5; mkfifo pipe; git add -A; git commit -qm MARKER; chmod 000 lib/6";
+    assert_eq!(
+        client.run(json!({"task": mess, "checks": ["echo MARKER > lib/7/7.txt"]}))["status"],
+        "done"
+    );
+    world.sh("rm -r doomed lib/8; echo file > lib/8; echo edit > lib/9/9.txt; chmod +x src/b.rs; ln -s src link");
+    let look = format!(
+        "{DUMP}; grep -rs MARKE[R] . $HOME $TMPDIR; git cat-file --batch-all-objects --batch | grep -a MARKE[R]; git cat-file -p {blob}; git status -s"
+    );
+    let card = client.run(json!({"task": look}));
+    assert_eq!((&card["summary"], &card["changed"]), (&json!(world.sh(DUMP)), &json!(0)), "{card}");
+    eventually("one worktree served them all", || pooled(&world) == 1);
+
+    let hidden = world.git(&["hash-object", "README.md"]);
+    let narrow = client.run(json!({"task": format!("ls; git cat-file -p {hidden}; git ls-tree --name-only HEAD"), "inputs": {"files": ["lib"]}}));
+    assert_eq!(narrow["summary"], "lib\nlib");
+}
+
+each_mechanism!(git_works_on_objects_that_are_fetched_on_demand);
+fn git_works_on_objects_that_are_fetched_on_demand(world: World) {
+    enlarge(&world);
+    let task = "set -e; echo new > src/a.rs; git diff --stat; git stash -q; git stash pop -q; git checkout -q -- .
+        git mv lib/1 moved; git commit -qm Move; git show HEAD~1:README.md; git fsck 2>&1; git status -s";
+    let client = world.server();
+    for files in [json!(["**"]), json!(["**", "!src/b.rs"])] {
+        let card = client.run(json!({"task": task, "inputs": {"files": files}}));
+        assert_eq!((&card["status"], &card["changed"]), (&json!("done"), &json!(55)), "{card}");
+        ["1 insertion(+), 1 deletion(-)", "# Sample"]
+            .iter()
+            .for_each(|it| assert_has(&card["summary"], it));
+    }
+}
+
+#[test]
+fn a_crash_at_any_point_of_reuse_leaves_no_trace_for_the_next_child() {
+    let world = World::new();
+    enlarge(&world);
+    let client = world.server();
+    for delay in (0..200).step_by(17) {
+        world.sh(&format!("for file in lib/3/*; do echo {delay} > $file; done"));
+        let card = client.spawn(
+            json!({"task": "for file in lib/2/*; do echo MARKER > $file; done; touch stray"}),
+        );
+        std::thread::sleep(std::time::Duration::from_millis(delay));
+        kill_supervisor(&card);
+        client.wait(&card);
+        assert_eq!(
+            client.run(json!({"task": DUMP}))["summary"],
+            world.sh(DUMP),
+            "after {delay} ms"
+        );
+    }
+}
+
+each_mechanism!(read_only_siblings_do_not_see_each_others_violations);
+fn read_only_siblings_do_not_see_each_others_violations(world: World) {
+    enlarge(&world);
+    let client = world.server();
+    let task = "echo x > src/a.rs; rm README.md; rm -r lib/1; mkdir lib/1; echo 1 > lib/1/1.txt; echo x > new; echo x > my.log; git status -s > /dev/null; echo ready; sleep 600";
+    let vandal = client.spawn(json!({"task": task, "write": []}));
+    await_output(&client, &vandal, "ready");
+    assert_eq!(client.run(json!({"task": DUMP, "write": []}))["summary"], world.sh(DUMP));
+    client.call("cancel_agent", json!({"ids": [vandal["id"]]}));
+    let evidence = client.evidence(&vandal);
+    assert_eq!(
+        (&evidence["violations"], &evidence["observed"]["ignored"]),
+        (&json!(57), &json!(["my.log"])),
+        "{evidence}"
+    );
+    world.write("src/b.rs", "later\n");
+    assert_eq!(client.run(json!({"task": DUMP, "write": []}))["summary"], world.sh(DUMP));
+}
+
+each_mechanism!(ignored_paths_come_only_as_asked_and_never_go_back);
+fn ignored_paths_come_only_as_asked_and_never_go_back(world: World) {
+    world.sh("printf '.env\nnode_modules\n' > .gitignore; echo secret > .env; mkdir -p web/node_modules/a web/node_modules/b
+        touch web/package.json; echo a > web/node_modules/a/index; echo b > web/node_modules/b/index");
+    let client = world.server();
+    let look = "cat .env web/node_modules/*/index 2>/dev/null; true";
+    let vandal = format!(
+        "{look}; echo x > .env; cd web/node_modules; mv a t; mv b a; mv t b; echo x > b/more"
+    );
+    let card = client.run(
+        json!({"task": vandal, "inputs": {"ignored": [".env"]}, "checks": ["grep secret .env"]}),
+    );
+    assert_eq!(
+        (&card["summary"], &card["changed"], &card["violations"]),
+        (&json!("secret\na\nb"), &json!(0), &json!(0)),
+        "{card}"
+    );
+    assert_has(
+        client.part(&card, "inputs"),
+        r#"{"kind":"ignored","name":".env","bytes":7,"sha256""#,
+    );
+    assert_eq!(merge(&client, &[&card], json!({"force": true}))["files"], json!([]));
+    assert_eq!(world.sh(look), "secret\na\nb");
+    assert_eq!(
+        client.run(json!({"task": format!("{look}; ls web/node_modules/b")}))["summary"],
+        "a\nb\nindex"
+    );
+    world.sh("echo newer > web/node_modules/a/index; rm -r web/node_modules/b");
+    assert_eq!(client.run(json!({"task": look}))["summary"], "newer");
+    assert_eq!(
+        client.run(json!({"task": look, "inputs": {"files": ["web"]}})).get("summary"),
+        None
+    );
+    let wrong = json!({"task": "true", "fork": "fresh", "backend": "shell", "inputs": {"files": [], "ignored": ["src"]}});
+    assert_has(client.refusal("spawn_agent", wrong), "matches nothing that git ignores");
+}
+
+#[test]
+fn discarded_build_output_is_named_and_what_write_names_is_kept() {
+    let world = World::new();
+    world.write(".gitignore", "build/\n");
+    let client = world.server();
+    let card = client.run(json!({"task": "mkdir build src/build; touch build/out src/build/mod.rs", "write": ["**", "src/build/mod.rs"]}));
+    assert_eq!(
+        client.evidence(&card)["observed"]["ignored"],
+        json!(["src/build/mod.rs", "build (build output; not kept)"])
+    );
+}
+
+/// Gives the world the Rust toolchain that built these tests.
+fn with_cargo(world: &World) {
+    let cargo = std::path::Path::new(env!("CARGO"));
+    world.env("PATH", format!("{}:{}", cargo.parent().unwrap().display(), world.sh("echo $PATH")));
+}
+
+each_mechanism!(a_verdict_follows_the_source_whatever_the_parent_has_built);
+fn a_verdict_follows_the_source_whatever_the_parent_has_built(world: World) {
+    with_cargo(&world);
+    // Cargo looks for its settings in every directory above the project, as here it would find these.
+    world.write(world.home.join(".cargo/config.toml"), "[registry]\ntoken = 'not-for-children'\n");
+    world.write(
+        world.home.join("state/config.toml"),
+        world.read(world.state.join("config.toml")) + "cleanup.pool_mb = 0\n",
+    );
+    world.env("OFFSHOOT_HOME", world.home.join("state"));
+    world.write("Cargo.toml", "[package]\nname = 'p'\nedition = '2021'\n");
+    let build = |answer| {
+        world.sh(&format!("echo '#[test] fn t() {{ assert!({answer}) }}' > src/lib.rs; echo target > .gitignore; cargo test -q || true"))
+    };
+    let client = world.server();
+    for (at_snapshot, later, verdict) in [(false, true, "refuted"), (true, false, "verified")] {
+        build(at_snapshot);
+        let card = client.run(json!({"task": "ls target/debug/deps/*.d && touch made"}));
+        build(later);
+        let checked =
+            client.run(json!({"task": "touch more", "from": card["id"], "checks": ["cargo test"]}));
+        assert_eq!(
+            (&card["changed"], &checked["verdict"]),
+            (&json!(1), &json!(verdict)),
+            "{}",
+            client.part(&checked, "checks")
+        );
+    }
+}
+
+each_mechanism!(linked_and_editable_packages_resolve_to_the_childs_code);
+fn linked_and_editable_packages_resolve_to_the_childs_code(world: World) {
+    // The layouts that npm and pip leave, read by a shell in place of their interpreters.
+    world.sh("printf 'node_modules\n.venv\n' > .gitignore; mkdir -p node_modules .venv/lib/p.dist-info
+        ln -s ../src node_modules/relative; ln -s $PWD/src node_modules/absolute; echo $PWD/src > .venv/lib/p.pth");
+    let client = world.server();
+    let checks = ["node_modules/relative", "node_modules/absolute", "$(cat .venv/lib/p.pth)"]
+        .map(|it| format!("grep child {it}/a.rs"));
+    assert_eq!(
+        client.run(json!({"task": "echo child > src/a.rs", "checks": checks}))["verdict"],
+        "verified"
+    );
+    let broken = client.run(json!({"task": "echo broken > src/a.rs", "checks": checks.each_ref().map(|it| it.replace("child", "fn"))}));
+    assert!(
+        client.evidence(&broken)["observed"]["checks"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|it| it["exit_code"] == 1)
+    );
+
+    world.write(
+        ".venv/lib/p.dist-info/direct_url.json",
+        json!({"url": format!("file://{}", world.repo.display()), "dir_info": {}}).to_string(),
+    );
+    let frozen = client.run(json!({"task": "echo broken > src/a.rs", "checks": ["true"]}));
+    assert_has(&frozen["cause"], "a copy of the project");
+    assert_eq!(each(&json!([frozen]), "verdict"), ["unchecked"]);
+}
