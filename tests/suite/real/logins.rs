@@ -37,7 +37,10 @@ fn from_now(seconds: i64) -> i64 {
 fn codex_token(lifetime: i64) -> String {
     let claims = json!({
         "exp": from_now(lifetime), "email": "user@example.com",
-        "https://api.openai.com/auth": {"chatgpt_plan_type": "pro", "chatgpt_account_id": "account"},
+        "https://api.openai.com/auth": {
+            // Without a user, Codex takes each new token for a change of account.
+            "chatgpt_plan_type": "pro", "chatgpt_account_id": "account", "chatgpt_user_id": "user",
+        },
     });
     let parts = [json!({"alg": "none"}).to_string(), claims.to_string(), "dummy".to_owned()];
     parts.map(|part| URL_SAFE_NO_PAD.encode(part)).join(".")

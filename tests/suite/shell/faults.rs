@@ -11,7 +11,7 @@ use proptest::test_runner::{RngAlgorithm, TestRng};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use super::{merge, processes_with, scale};
+use super::{await_output, merge, processes_with, scale, supervisors_of};
 use crate::support::{Client, World, eventually, programs};
 
 const FILES: usize = 12;
@@ -100,6 +100,29 @@ fn killing_anything_at_any_moment_loses_nothing(world: World) {
     println!("{} rounds, kills: {kills:?}", trial.round);
 }
 
+each_mechanism!(when_every_process_dies_at_once_the_next_call_finds_the_work);
+fn when_every_process_dies_at_once_the_next_call_finds_the_work(world: World) {
+    world.settings("max_running = 1");
+    let client = world.server();
+    let running = client.spawn(json!({"task": "echo work > made; echo ready; sleep 600"}));
+    let queued = client.spawn(json!({"task": "echo late > made"}));
+    await_output(&client, &running, "ready");
+    client.kill();
+    // As at a reboot, none of them gets to see another die.
+    let supervisors = [&running, &queued].into_iter().flat_map(supervisors_of);
+    let all: Vec<_> = supervisors.flat_map(|it| [vec![it], descendants(&it)].concat()).collect();
+    for signal in [Signal::STOP, Signal::KILL] {
+        all.iter().for_each(|pid| kill_process(*pid, signal).unwrap_or_default());
+    }
+
+    let client = world.server();
+    for (card, made) in [(&running, "work"), (&queued, "late")] {
+        assert_eq!(client.wait(card)["reason"], "crashed");
+        client.call("message_agent", json!({"id": card["id"], "text": "cat made"}));
+        assert_eq!(client.wait(card)["summary"], made);
+    }
+}
+
 impl Trial<'_> {
     fn task(&self) -> String {
         let Self { sleeper, round, .. } = self;
@@ -149,8 +172,7 @@ impl Trial<'_> {
 
 /// Kills one of a child's processes as soon as there is one of that kind. False if there never is.
 fn strike(victim: Victim, card: &Value, random: &mut TestRng) -> bool {
-    let supervisors =
-        processes_with(&format!("offshoot supervise {}", card["id"].as_str().unwrap()));
+    let supervisors = supervisors_of(card);
     let runs = |pid: &Pid, name: &str| {
         std::fs::read(format!("/proc/{pid}/cmdline"))
             .is_ok_and(|it| it.starts_with(name.as_bytes()))
@@ -162,11 +184,7 @@ fn strike(victim: Victim, card: &Value, random: &mut TestRng) -> bool {
             found.retain(|it| runs(it, "offshoot\0warden"));
         }
         if victim == Victim::Child {
-            let mut generation = std::mem::take(&mut found);
-            while !generation.is_empty() {
-                generation = generation.iter().flat_map(children).collect();
-                found.extend(&generation);
-            }
+            found = found.iter().flat_map(descendants).collect();
             // A shell, or one of bubblewrap's processes. A lost `sleep` would show nothing.
             found.retain(|it| !runs(it, "sleep"));
         }
@@ -176,6 +194,10 @@ fn strike(victim: Victim, card: &Value, random: &mut TestRng) -> bool {
         sleep(Duration::from_millis(1));
     }
     false
+}
+
+fn descendants(parent: &Pid) -> Vec<Pid> {
+    children(parent).iter().flat_map(|child| [vec![*child], descendants(child)].concat()).collect()
 }
 
 fn children(parent: &Pid) -> Vec<Pid> {

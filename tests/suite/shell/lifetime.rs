@@ -110,3 +110,31 @@ fn a_child_whose_servers_are_all_gone_is_stopped_and_can_be_resumed() {
     second.call("message_agent", json!({"id": alone["id"], "text": "cat made"}));
     assert_eq!(second.wait(&alone)["summary"], "work");
 }
+
+#[test]
+fn a_spawn_that_outlasts_the_clients_patience_is_sent_again_and_runs_once() {
+    let world = World::new();
+    let client = world.server();
+    let call =
+        |wait: f64| json!({"task": "echo ran >> log; sleep 2; cat log", "key": "k", "wait": wait});
+    let first = client.spawn(call(0.2));
+    assert_eq!(first["verdict"], json!(null), "{first}");
+    client.kill();
+    let client = world.server();
+    let second = client.spawn(call(60.0));
+    assert_eq!((&second["id"], &second["summary"]), (&first["id"], &json!("ran")));
+    assert_eq!(each(&client.call("list_agents", json!({}))["agents"], "status"), ["done"]);
+}
+
+#[test]
+fn a_message_to_a_cancelled_child_resumes_it_and_one_to_nobody_is_refused() {
+    let world = World::new();
+    let client = world.server();
+    let card = client.spawn(json!({"task": "echo first > log; echo ready; sleep 600"}));
+    await_output(&client, &card, "ready");
+    client.call("cancel_agent", json!({"ids": [card["id"]]}));
+    client.call("message_agent", json!({"id": card["id"], "text": "echo second >> log; cat log"}));
+    assert_eq!(client.wait(&card)["summary"], "first\nsecond");
+    let lost = json!({"id": "a000000000000", "text": "true"});
+    assert_has(client.refusal("message_agent", lost), "unknown_agent:");
+}

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::{assert_has, processes_with, scale};
+use super::{assert_has, scale, supervisors_of};
 use crate::support::http::Listener;
 use crate::support::{Client, Era, World, eventually, programs};
 
@@ -173,7 +173,7 @@ fn output_of_any_length_takes_bounded_memory_and_disk() {
             card
         });
         let id = card["id"].as_str().unwrap();
-        let supervisor = processes_with(&format!("offshoot supervise {id}"))[0];
+        let supervisor = supervisors_of(&card)[0];
         let peak = world
             .sh(&format!("awk '/VmHWM/ {{ print int($2 / 1024) }}' /proc/{supervisor}/status"));
         let kept = world.sh(&format!("cat ../state/agents/{id}/transcript/* | wc -c"));

@@ -91,8 +91,12 @@ fn processes_with(text: &str) -> Vec<rustix::process::Pid> {
         .collect()
 }
 
+fn supervisors_of(card: &Value) -> Vec<rustix::process::Pid> {
+    processes_with(&format!("offshoot supervise {}", card["id"].as_str().unwrap()))
+}
+
 fn kill_supervisor(card: &Value) {
-    for pid in processes_with(&format!("offshoot supervise {}", card["id"].as_str().unwrap())) {
+    for pid in supervisors_of(card) {
         let _ = rustix::process::kill_process(pid, rustix::process::Signal::KILL);
     }
 }
