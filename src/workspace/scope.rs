@@ -26,6 +26,9 @@ impl Scope<'_> {
         if self.absent.contains(path) {
             return Some("a path that the sparse checkout leaves out".into());
         }
+        if path.starts_with(crate::merge::CONFLICTS.as_bytes()) {
+            return Some("notes on a conflict that is not yet settled".into());
+        }
         if !self.plan.rights.can_write(path) {
             return Some("a path that the parent, or the role, may not edit".into());
         }
