@@ -130,13 +130,15 @@ pub(super) fn start(
         ])?;
         command.spawn()?
     };
-    // Nothing arrives if bubblewrap fails, and then its own exit says why.
-    for target in forwarded {
-        receive(&doorway)?
-            .into_iter()
-            .for_each(|listener| proxy::forward(listener, target.clone()));
-    }
-    receive(&doorway)?.into_iter().for_each(|listener| gate.serve(listener));
+    // If bubblewrap dies early, its other half may hold the doorway open for good, so the warden
+    // must not wait here. Its exit says what went wrong.
+    let (forwarded, gate) = (forwarded.into_iter().cloned().collect::<Vec<_>>(), gate.clone());
+    std::thread::spawn(move || {
+        for target in forwarded {
+            proxy::forward(receive(&doorway)?, target);
+        }
+        receive(&doorway).map(|listener| gate.serve(listener))
+    });
     Ok(child)
 }
 
@@ -166,7 +168,7 @@ fn send(doorway: &UnixStream, listener: &TcpListener) -> Result<()> {
     Ok(())
 }
 
-fn receive(doorway: &UnixStream) -> Result<Option<TcpListener>> {
+fn receive(doorway: &UnixStream) -> Option<TcpListener> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     rustix::net::recvmsg(
@@ -174,11 +176,12 @@ fn receive(doorway: &UnixStream) -> Result<Option<TcpListener>> {
         &mut [IoSliceMut::new(&mut [0])],
         &mut control,
         RecvFlags::empty(),
-    )?;
-    Ok(control.drain().find_map(|message| match message {
+    )
+    .ok()?;
+    control.drain().find_map(|message| match message {
         RecvAncillaryMessage::ScmRights(mut descriptors) => {
             descriptors.next().map(TcpListener::from)
         }
         _ => None,
-    }))
+    })
 }

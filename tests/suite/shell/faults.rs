@@ -123,6 +123,22 @@ fn when_every_process_dies_at_once_the_next_call_finds_the_work(world: World) {
     }
 }
 
+#[test]
+#[ignore = "needs bubblewrap"]
+fn a_bubblewrap_that_dies_while_it_sets_up_hangs_nothing() {
+    let world = World::with_sandbox("bubblewrap");
+    // Like the real one, this leaves behind a half that waits for good.
+    let real = which::which("bwrap").unwrap();
+    let script = format!(
+        "#!/bin/sh\ncase \"$*\" in *' enter '*) sleep 600 & kill -9 $$;; esac\nexec {} \"$@\"",
+        real.display()
+    );
+    world.write("../bin/bwrap", script);
+    world.sh("chmod +x ../bin/bwrap");
+    world.env("PATH", format!("{}/bin:{}", world.root.display(), programs::system_path()));
+    assert_eq!(world.server().run(json!({"task": "true"}))["reason"], "crashed");
+}
+
 impl Trial<'_> {
     fn task(&self) -> String {
         let Self { sleeper, round, .. } = self;
