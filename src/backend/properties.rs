@@ -1,4 +1,4 @@
-//! Whatever a CLI prints, its reader neither panics nor takes it for success.
+//! Whatever a CLI prints or saves, its reader neither panics nor takes it for success.
 
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{BackendKind, Dialogue, Effects, Event, claude, codex};
 use crate::evidence::Lines;
+use crate::host::{Conversation, Said};
 
 const ANSWER: &str = "Done.";
 
@@ -96,6 +97,58 @@ fn pointers(value: &Value, at: String) -> Vec<String> {
     inside.chain([at.clone()]).collect()
 }
 
+fn damaged(events: Vec<Value>, damage: Vec<(Index, Value)>) -> Vec<Value> {
+    let mut events = Value::from(events);
+    for (place, value) in damage {
+        let places = pointers(&events, String::new());
+        // The last place is the list itself.
+        *events.pointer_mut(&places[place.index(places.len() - 1)]).unwrap() = value;
+    }
+    serde_json::from_value(events).unwrap()
+}
+
+/// A saved conversation whose last row is the answer.
+fn saved(backend: BackendKind) -> Vec<Value> {
+    if backend == BackendKind::Claude {
+        let rows = [
+            ("user", json!("Task")),
+            ("assistant", json!([{"type": "tool_use", "id": "t", "name": "Bash", "input": {}}])),
+            ("user", json!([{"type": "tool_result", "tool_use_id": "t", "content": "a"}])),
+            ("assistant", json!([{"type": "text", "text": ANSWER}])),
+        ];
+        let row = |(at, (kind, content)): (usize, (&str, Value))| {
+            let parent = at.checked_sub(1).map(|it| it.to_string());
+            let message = json!({"id": at.to_string(), "model": "m", "content": content});
+            json!({"type": kind, "uuid": at.to_string(), "parentUuid": parent, "message": message})
+        };
+        return rows.into_iter().enumerate().map(row).collect();
+    }
+    let message = |role: &str, kind: &str, text: &str| json!({"type": "message", "role": role, "content": [{"type": kind, "text": text}]});
+    let items = [
+        message("user", "input_text", "Task"),
+        json!({"type": "function_call", "call_id": "c", "name": "shell", "arguments": "{}"}),
+        json!({"type": "function_call_output", "call_id": "c", "output": "a"}),
+        message("assistant", "output_text", ANSWER),
+    ];
+    let items = items.map(|item| json!({"type": "response_item", "payload": item}));
+    [json!({"type": "session_meta", "payload": {"id": "t"}})].into_iter().chain(items).collect()
+}
+
+/// Whether a fork of this saved conversation would hold the answer.
+fn forks_with_answer(backend: BackendKind, bytes: &[u8]) -> anyhow::Result<bool> {
+    let directory = tempfile::tempdir()?;
+    let (file, mut found) = (directory.path().join("saved"), false);
+    std::fs::write(&file, bytes)?;
+    if let Some(conversation) = Conversation::of_child(backend, &file, "t.jsonl".as_ref())? {
+        conversation.walk(|said| {
+            found |= matches!(said, Said::Assistant(text) if text == ANSWER);
+            Ok(())
+        })?;
+        conversation.write_native(&directory.path().join("home"))?;
+    }
+    Ok(found)
+}
+
 proptest! {
     #![proptest_config(crate::seeded(512))]
 
@@ -105,6 +158,21 @@ proptest! {
         let output = printed(&events);
         prop_assert_eq!(answer(dialogue, &output, size), Some(ANSWER.into()));
         prop_assert_eq!(answer(turn(backend).0, &output[..cut.index(output.len() - 1)], size), None);
+    }
+
+    #[test]
+    fn a_saved_conversation_that_is_cut_or_damaged_gains_no_answer(
+        backend in agents(), cut: Index, unknown in any_json(),
+        damage in prop::collection::vec((any::<Index>(), any_json()), 1..8),
+    ) {
+        let mut rows = saved(backend);
+        rows.insert(1, unknown);
+        let whole = printed(&rows);
+        prop_assert!(forks_with_answer(backend, &whole).unwrap());
+        rows.pop();
+        for bytes in [&whole[..cut.index(whole.len() - 1)], &printed(&damaged(rows, damage))] {
+            prop_assert!(!forks_with_answer(backend, bytes).unwrap_or(false));
+        }
     }
 
     #[test]
@@ -124,13 +192,7 @@ proptest! {
         backend in agents(), damage in prop::collection::vec((any::<Index>(), any_json()), 1..12),
     ) {
         let (dialogue, events) = turn(backend);
-        let mut events = Value::from(events);
-        for (place, value) in damage {
-            let places = pointers(&events, String::new());
-            // The last place is the list itself.
-            *events.pointer_mut(&places[place.index(places.len() - 1)]).unwrap() = value;
-        }
-        let events = events.as_array().unwrap();
+        let events = &damaged(events, damage);
         let end = &events[events.len() - 1];
         let says_so = end["subtype"] == "success" && end["is_error"] == false
             || end["params"]["turn"]["status"] == "completed";
