@@ -10,6 +10,8 @@ mod context;
 mod evidence;
 mod git;
 mod host;
+mod install;
+mod lint;
 mod mcp;
 mod merge;
 mod os;
@@ -20,6 +22,7 @@ mod settings;
 mod store;
 mod supervisor;
 mod text;
+mod web;
 mod workspace;
 
 /// Property tests draw the same cases on every run.

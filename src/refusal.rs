@@ -28,8 +28,8 @@ pub enum Code {
 #[derive(Clone, Debug)]
 pub struct Refusal {
     pub code: Code,
-    problem: String,
-    remedy: String,
+    pub problem: String,
+    pub remedy: String,
     /// Changes that would make the call acceptable, by dotted field. `null` removes a field.
     pub corrections: Vec<(String, Value)>,
 }

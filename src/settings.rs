@@ -131,6 +131,6 @@ pub fn read_text(file: &Path) -> Result<Option<String>> {
     Ok(bytes.map(|bytes| encoding_rs::UTF_8.decode(&bytes).0.into_owned()))
 }
 
-fn broken(file: &Path, error: impl std::fmt::Display) -> Refusal {
+pub fn broken(file: &Path, error: impl std::fmt::Display) -> Refusal {
     Refusal::new(Code::InvalidSettings, format!("{}: {error}", file.display()), "Correct that file")
 }

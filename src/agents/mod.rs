@@ -4,15 +4,23 @@ mod cancel;
 mod collect;
 mod given;
 mod list;
+mod lookup;
 mod merge;
 mod message;
+mod review;
 mod spawn;
+mod ticket;
+mod view;
 mod wait;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use anyhow::{Result, bail};
+
+pub use review::Review;
+pub use ticket::{Ticket, TicketState};
+pub use view::{Listed, Position};
 
 use crate::git::Repository;
 use crate::host::Caller;
@@ -42,6 +50,12 @@ pub struct Agents {
 impl Agents {
     pub fn new(home: Home, directory: PathBuf) -> Self {
         Self { home, directory, opened: OnceLock::new(), opening: Mutex::new(()) }
+    }
+
+    /// For a person at the command line: what they start is never stopped as abandoned.
+    pub fn for_person(home: Home, directory: PathBuf) -> Result<Self> {
+        let opened = (Store::open(home.clone())?, Patron::person()).into();
+        Ok(Self { opened, ..Self::new(home, directory) })
     }
 
     fn open(&self) -> Result<&(Store, Patron)> {

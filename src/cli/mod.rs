@@ -1,28 +1,89 @@
-//! The command line.
+//! The command line: parse, call the core, render.
 
-mod serve;
+mod commands;
+mod exit;
+mod inputs;
+mod progress;
+mod render;
+mod screen;
+mod session;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use anyhow::Result;
+use clap::{Parser, Subcommand, ValueHint};
 
+use self::commands::*;
+use self::exit::Exit;
+use self::session::Session;
 use crate::sandbox::{self, HostRule};
 use crate::store::Home;
 use crate::supervisor;
 
+const EXAMPLES: &str = "\
+Examples:
+  offshoot install       Register with Claude Code and Codex
+  offshoot review        Have a fresh child review this branch
+  offshoot run -a --check 'cargo test' 'Fix the failing test'
+  offshoot diff last && offshoot merge last
+
+A CHILD is an id, the start of one, a name, or `last`.";
+
 #[derive(Parser)]
-#[command(name = "offshoot", version, about)]
+#[command(name = "offshoot", version, about, after_help = EXAMPLES)]
 struct Cli {
+    /// The repository to work on [default: the current directory's]
+    #[arg(short = 'C', long, global = true, value_name = "DIR", display_order = 900)]
+    #[arg(value_hint = ValueHint::DirPath)]
+    repo: Option<PathBuf>,
+
+    /// Print JSON
+    #[arg(long, global = true, display_order = 901)]
+    json: bool,
+
     #[command(subcommand)]
     command: Command,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    /// Start a child on a task, and wait for its evidence
+    Run(Box<run::RunArgs>),
+    /// Have a fresh child review this branch, uncommitted work included
+    Review(review::ReviewArgs),
+    /// List this repository's children, newest first
+    #[command(visible_alias = "list")]
+    Ls(ls::LsArgs),
+    /// Show what was observed of a child, beside what it claims
+    Show(show::ShowArgs),
+    /// Print a child's transcript
+    Logs(logs::LogsArgs),
+    /// Print a child's changes as a patch
+    Diff(diff::DiffArgs),
+    /// Wait for children to end
+    Wait(wait::WaitArgs),
+    /// Bring children's changes into your working tree, all or nothing
+    Merge(merge::MergeArgs),
+    /// Steer a running child, or resume an ended one
+    Message(message::MessageArgs),
+    /// Stop children, keeping their work
+    Cancel(cancel::CancelArgs),
+    /// Watch the children on a live local page
+    Ui(ui::UiArgs),
+    /// Register Offshoot with Claude Code and Codex
+    Install(install::InstallArgs),
+    /// Take back what `install` added
+    Uninstall(install::Selection),
+    /// Check git, the sandbox, logins and registration
+    Doctor,
+    /// Find instructions that dispatch a subagent without stating its context, inputs or output
+    Lint(lint::LintArgs),
     /// Run the MCP server, on standard input and output unless --http is given
     Serve(serve::ServeArgs),
+    /// Print a shell's completion script
+    Completions(completions::CompletionsArgs),
 
     /// Run one child to its end
     #[command(hide = true)]
@@ -46,13 +107,17 @@ pub fn main() -> ExitCode {
         .with_writer(std::io::stderr)
         .with_max_level(level.unwrap_or(tracing::Level::WARN))
         .init();
-    let outcome = match Cli::parse().command {
-        Command::Serve(args) => serve::run(args),
+    let Cli { repo, json, command } = Cli::parse();
+    let outcome = match command {
         Command::Supervise { id, state, settings } => {
             supervisor::main(Home { settings, state }, &id.into())
         }
         Command::Warden => sandbox::warden::main(),
         Command::Enter { forward, command } => sandbox::bubblewrap::enter(&forward, &command),
+        command => {
+            let exit = Session::new(repo, json).and_then(|session| dispatch(command, &session));
+            return exit.unwrap_or_else(|error| exit::report(error, json)).into();
+        }
     };
     outcome.map_or_else(
         |error| {
@@ -61,4 +126,29 @@ pub fn main() -> ExitCode {
         },
         |()| ExitCode::SUCCESS,
     )
+}
+
+fn dispatch(command: Command, session: &Session) -> Result<Exit> {
+    match command {
+        Command::Run(args) => run::run(*args, session),
+        Command::Review(args) => review::run(args, session),
+        Command::Ls(args) => ls::run(args, session),
+        Command::Show(args) => show::run(args, session),
+        Command::Logs(args) => logs::run(args, session),
+        Command::Diff(args) => diff::run(args, session),
+        Command::Wait(args) => wait::run(args, session),
+        Command::Merge(args) => merge::run(args, session),
+        Command::Message(args) => message::run(args, session),
+        Command::Cancel(args) => cancel::run(args, session),
+        Command::Ui(args) => ui::run(args, session),
+        Command::Install(args) => install::run(args, session),
+        Command::Uninstall(args) => uninstall::run(args, session),
+        Command::Doctor => doctor::run(session),
+        Command::Lint(args) => lint::run(args, session),
+        Command::Serve(args) => serve::run(args, session),
+        Command::Completions(args) => completions::run(args),
+        Command::Supervise { .. } | Command::Warden | Command::Enter { .. } => {
+            unreachable!("`main` runs Offshoot's own helper processes")
+        }
+    }
 }

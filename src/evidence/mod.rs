@@ -17,7 +17,7 @@ pub use card::{card, fit_cards};
 pub use checks::{Attention, Interrupted, Runner};
 pub use overview::{fit_list, overview};
 pub use paging::Source;
-pub use parts::part;
+pub use parts::{part, source};
 pub use redact::Redactor;
 pub use transcript::{Entry, Lines, Recorder, SHELL_TOOL};
 pub use verdict::judge;

@@ -27,14 +27,30 @@ pub fn part(
         Refusal::invalid("`cursor` is not one that this tool gave", "Pass `next_cursor` as it came")
             .unset("cursor")
     })?;
-    let view = View {
-        agent,
-        record,
-        plan: agent.plan()?,
-        path: args.path.as_deref(),
-        is_first_page: offset.is_none(),
+    let source = source(agent, record, part, args.path.as_deref(), offset.is_none())?;
+    let (text, next) = match args.search.as_deref().filter(|needle| !needle.is_empty()) {
+        Some(needle) if needle.len() > MAX_SEARCH_BYTES => {
+            bail!(Refusal::invalid("`search` is over 1,000 bytes", "Search for less"))
+        }
+        Some(needle) => source.search(needle, offset.unwrap_or(0))?,
+        None => source.page(offset.unwrap_or(0))?,
     };
-    let source = match (part, view.path) {
+    Ok(Collected {
+        overview: None,
+        text: Some(text),
+        next_cursor: next.map(|offset| offset.to_string()),
+    })
+}
+
+pub fn source(
+    agent: &AgentFiles,
+    record: &Record,
+    part: Part,
+    path: Option<&str>,
+    is_first_page: bool,
+) -> Result<Source> {
+    let view = View { agent, record, plan: agent.plan()?, path, is_first_page };
+    Ok(match (part, view.path) {
         (Part::Diff | Part::Violations, _) => view.diff(part)?,
         (Part::Inputs, path) => path.map_or_else(|| view.manifest(), |name| view.input(name))?,
         (_, Some(_)) => bail!(
@@ -48,18 +64,6 @@ pub fn part(
         (Part::Checks, _) => view.checks()?,
         (Part::Commands, _) => view.commands()?,
         (Part::Transcript, _) => Source::from(&agent.transcript()),
-    };
-    let (text, next) = match args.search.as_deref().filter(|needle| !needle.is_empty()) {
-        Some(needle) if needle.len() > MAX_SEARCH_BYTES => {
-            bail!(Refusal::invalid("`search` is over 1,000 bytes", "Search for less"))
-        }
-        Some(needle) => source.search(needle, offset.unwrap_or(0))?,
-        None => source.page(offset.unwrap_or(0))?,
-    };
-    Ok(Collected {
-        overview: None,
-        text: Some(text),
-        next_cursor: next.map(|offset| offset.to_string()),
     })
 }
 

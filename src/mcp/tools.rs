@@ -107,10 +107,14 @@ fn typed<A: DeserializeOwned, R: Serialize>(
 }
 
 impl Tool {
+    pub fn needs_approval(&self) -> bool {
+        self.effect == Effect::WritesFiles
+    }
+
     pub fn definition(&self) -> rmcp::model::Tool {
         let annotations = ToolAnnotations::new()
             .read_only(self.effect == Effect::Reads)
-            .destructive(self.effect == Effect::WritesFiles)
+            .destructive(self.needs_approval())
             .open_world(false);
         // Without this, Claude Code shows only the tool's name until the model searches for it.
         let meta =

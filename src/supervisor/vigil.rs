@@ -14,13 +14,20 @@ use crate::store::{AgentId, Failure, Home, Record, Store};
 /// A server's proof of life. A child with no living patron is stopped after a while.
 pub struct Patron {
     name: String,
-    _lock: File,
+    _lock: Option<File>,
 }
+
+/// Stands for a person at the command line, whose children are bounded by their limits alone.
+const PERSON: &str = "person";
 
 impl Patron {
     pub fn register(home: &Home) -> Result<Self> {
         let name = os::random_hex::<8>()?;
-        Ok(Self { _lock: files::lock(&home.servers().join(&name))?, name })
+        Ok(Self { _lock: Some(files::lock(&home.servers().join(&name))?), name })
+    }
+
+    pub fn person() -> Self {
+        Self { name: PERSON.into(), _lock: None }
     }
 
     pub fn is_patron_of(&self, record: &Record) -> bool {
@@ -35,7 +42,8 @@ impl Patron {
 }
 
 fn is_alive(home: &Home, name: &str) -> bool {
-    File::open(home.servers().join(name)).is_ok_and(|lock| lock.try_lock_shared().is_err())
+    name == PERSON
+        || File::open(home.servers().join(name)).is_ok_and(|lock| lock.try_lock_shared().is_err())
 }
 
 pub struct Vigil<'a> {

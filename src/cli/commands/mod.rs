@@ -1,0 +1,19 @@
+//! One file for each command: its arguments, and a `run` that gives the exit status.
+
+pub mod cancel;
+pub mod completions;
+pub mod diff;
+pub mod doctor;
+pub mod install;
+pub mod lint;
+pub mod logs;
+pub mod ls;
+pub mod merge;
+pub mod message;
+pub mod review;
+pub mod run;
+pub mod serve;
+pub mod show;
+pub mod ui;
+pub mod uninstall;
+pub mod wait;

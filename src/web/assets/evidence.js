@@ -1,0 +1,78 @@
+// What a child claims, beside what Offshoot observed.
+
+import { link } from "./api.js";
+import { count, empty, h, hasEnded, section, state } from "./dom.js";
+
+export const lines = (added, removed) =>
+  h("span.lines", h("ins", `+${added}`), " ", h("del", `−${removed}`));
+
+function claimed({ claimed: { summary, result }, ...card }) {
+  if (Array.isArray(result?.findings)) {
+    const { findings, ...rest } = result;
+    return [
+      findings.length ? findings.map(finding) : h("p.prose", "No findings."),
+      Object.keys(rest).length > 0 && h("pre", JSON.stringify(rest, null, 2)),
+    ];
+  }
+  if (result !== undefined) return h("pre", JSON.stringify(result, null, 2));
+  return summary ? h("p.prose", summary) : empty(hasEnded(card) ? "It said nothing." : "Nothing yet.");
+}
+
+function finding(item) {
+  if (typeof item?.issue !== "string") return h("pre", JSON.stringify(item, null, 2));
+  return h("div.finding",
+    h("div.line", h("code", `${item.location ?? ""}`), item.severity && h("span.pill", `${item.severity}`)),
+    h("p.prose", item.issue),
+    item.reason && h("p.prose.quiet", `${item.reason}`));
+}
+
+function check({ command, exit_code, seconds, output, inconclusive, failed_on_snapshot }) {
+  const [kind, mark] = inconclusive ? ["unchecked", "?"] : exit_code ? ["refuted", "✕"] : ["verified", "✓"];
+  const note = inconclusive ?? (failed_on_snapshot && "It fails without the child's changes too.");
+  return h("details.check", { open: kind !== "verified" },
+    h("summary", h(`span.mark.${kind}`, mark), h("code", command),
+      h("span.quiet", `exit ${exit_code} · ${seconds.toFixed(1)}s`)),
+    note && h("p.prose.quiet", note),
+    h("pre", output.trimEnd() || "No output."));
+}
+
+const change = ({ path, from, change, added, removed }) =>
+  h("div.file", h(`span.mark.${change}`, { title: change }, change[0].toUpperCase()),
+    h("code", from ? `${from} → ${path}` : path),
+    added === undefined ? h("span.quiet", "binary") : lines(added, removed));
+
+const remark = (kind, subject, why) =>
+  h("div.file", h(`span.mark.${kind}`, "!"), h("div", h("code", subject), h("p.quiet", why)));
+
+function observed(child) {
+  const { checks, changes, violations, ignored, refused_hosts = [] } = child.observed;
+  const noChecks = hasEnded(child) ? "None ran." : "They run when the child ends.";
+  const leftOut = [
+    ...violations.map((it) => remark("refuted", it.path, it.why)),
+    ...ignored.map((path) => remark("unchecked", path, "ignored by git; not a violation")),
+  ];
+  return [
+    section("Checks", checks.length ? checks.map(check) : empty(noChecks)),
+    section("Changes", changes.length ? changes.map(change) : empty("None.")),
+    leftOut.length > 0 && section("Left out of the result", leftOut),
+    refused_hosts.length > 0 &&
+      section("Refused hosts", refused_hosts.map((it) => remark("unchecked", it.host, it.remedy))),
+  ];
+}
+
+export function evidence(child) {
+  const { usage, context } = child;
+  const why = child.detail ?? child.cause;
+  return [
+    why && h(`p.why.${state(child)}`, why),
+    h("div.pair",
+      h("div.panel.claimed", h("h2", "Claimed", h("small", "the child's own account")), claimed(child)),
+      h("div.panel.observed", h("h2", "Observed", h("small", "what Offshoot saw for itself")), observed(child))),
+    child.cut?.map((what) => empty(`Not shown: ${what}`)),
+    h("p.footnote",
+      `Sandbox: ${context.sandbox}. Snapshot: `, h("code", child.snapshot.slice(0, 10)), ". ",
+      context.from && ["Started from ", h("a", { href: link([context.from]) }, context.from), ". "],
+      usage && `${count(usage.turns, "model request")}; tokens: ${usage.input_tokens.toLocaleString()} in, ` +
+        `${usage.cached_input_tokens.toLocaleString()} cached, ${usage.output_tokens.toLocaleString()} out.`),
+  ];
+}
