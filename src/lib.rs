@@ -6,6 +6,7 @@ pub mod cli;
 
 mod agents;
 mod backend;
+mod cleanup;
 mod context;
 mod evidence;
 mod git;
@@ -17,6 +18,7 @@ mod merge;
 mod os;
 mod refusal;
 mod request;
+mod role;
 mod sandbox;
 mod settings;
 mod store;

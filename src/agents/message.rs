@@ -1,10 +1,11 @@
 //! Steering a running child, or resuming an ended one.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 
-use super::{Agents, given};
+use super::{Agents, given, nested};
 use crate::context::prompt;
 use crate::os::fifo::Fifo;
 use crate::os::files;
@@ -20,18 +21,28 @@ const MAX_QUEUED_BYTES: usize = 8 << 20;
 
 impl Agents {
     pub fn message(&self, args: &MessageArgs) -> Result<Card> {
+        loop {
+            if let Some(card) = self.try_message(args)? {
+                return Ok(card);
+            }
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+
+    /// `None` while its supervisor is on its way out, or another message is resuming it.
+    fn try_message(&self, args: &MessageArgs) -> Result<Option<Card>> {
         let inputs = Inputs::from(args.inputs.clone().unwrap_or_default());
         given::check_text("text", &args.text, &inputs)?;
         let (store, record) = (self.store()?, self.find("id", &args.id)?);
         let (id, agent, patron) = (&record.id, store.home.agent(&record.id), self.patron()?);
-        let plan = agent.plan()?;
+        let plan = if record.status.has_ended() { self.current_plan(id)? } else { agent.plan()? };
         if !args.rebase {
             // With `rebase`, the inputs are checked against the new snapshot instead.
             let message = self.compose(args, &inputs, &plan, &record)?;
             if enqueue(store, &record, message)? {
                 store.update(id, |record| patron.adopt(&store.home, record))?;
                 Fifo::ring(&agent.bell());
-                return Ok(evidence::card(&store.get(id)?));
+                return Ok(Some(evidence::card(&store.get(id)?)));
             }
         } else if !record.status.has_ended() {
             let problem = format!("`rebase` needs an ended child, and {id} is still running");
@@ -41,32 +52,27 @@ impl Agents {
                 "Call await_agent or cancel_agent first"
             ));
         }
-        plan.backend.check_ready()?;
+        plan.check_ready()?;
+        plan.caps.admit(&store.spend(&record.account)?, 0)?;
         let tenure = Tenure::try_take(&agent)?
             .filter(|_| store.get(id).is_ok_and(|it| it.status.has_ended()));
-        let Some(tenure) = tenure else {
-            // Its supervisor is on its way out, or another message is resuming it.
-            std::thread::sleep(Duration::from_millis(5));
-            return self.message(args);
-        };
+        let Some(tenure) = tenure else { return Ok(None) };
         rescue(store, &store.get(id)?)?;
 
         let mut record = store.get(id)?;
         if args.rebase {
-            let rebased = merge::rebase(store, &plan, &record)?;
-            (record.origin, record.snapshot) = (rebased.snapshot.clone(), rebased.snapshot);
-            (record.commit, record.kept) = (Some(rebased.commit), Some(rebased.kept));
-            (record.conflicted, record.lineage) = (rebased.conflicted, Vec::new());
+            merge::rebase(store, &plan, &mut record)?;
         }
         let mut message = self.compose(args, &inputs, &plan, &record)?;
         if args.rebase {
             keep_rebased(store, &plan, &mut record)?;
-            if plan.backend.is_agent() {
+            if !plan.backend.is_script() {
                 message.text.insert_str(0, &prompt::rebased(&record.conflicted));
             }
         }
         (0..plan.checks.len())
             .try_for_each(|position| files::remove_tree(&agent.check_output(position).0))?;
+        agent.save_plan(&plan)?;
         record.reopen();
         record.inbox.push(message);
         patron.adopt(&store.home, &mut record);
@@ -77,7 +83,7 @@ impl Agents {
             *stored = record;
         })?;
         supervisor::launch(store, id, tenure)?;
-        Ok(evidence::card(&store.get(id)?))
+        Ok(Some(evidence::card(&store.get(id)?)))
     }
 
     fn compose(
@@ -88,12 +94,26 @@ impl Agents {
         record: &Record,
     ) -> Result<Message> {
         let repository = &plan.repository;
+        given::check_allowed(&plan.rights, "inputs.commands", &inputs.commands)?;
+        if plan.backend.is_script() {
+            given::check_allowed(&plan.rights, "text", std::slice::from_ref(&args.text))?;
+        }
+        if !record.spawners.is_empty() && (args.rebase || inputs.diff.is_some()) {
+            bail!(nested::not_for_a_child(
+                "have its own child rebased or given a diff",
+                "Spawn a new one"
+            ));
+        }
         if !inputs.files.is_empty() {
             let added = given::globs("inputs.files", &inputs.files, repository)?;
-            given::check_matches(
-                &added,
-                &repository.listing(&record.snapshot)?.into_keys().collect(),
-            )?;
+            let mut paths: BTreeSet<_> =
+                repository.listing(&record.snapshot)?.into_keys().collect();
+            given::check_matches(&added, &paths, &plan.rights)?;
+            paths.retain(|path| added.matches(path));
+            if !added.is_empty() && paths.iter().all(|path| plan.files.excludes(path)) {
+                let problem = "`inputs.files` names only files that a `!` glob of this child excludes, and that always wins";
+                bail!(Refusal::invalid(problem, "Spawn a new child `from` this one"));
+            }
         }
         let files = given::globs(
             "inputs.files",
@@ -101,7 +121,7 @@ impl Agents {
             repository,
         )?;
         let mut given = self.given(inputs, repository, Some(&record.snapshot))?;
-        given::check_diff(repository, &given, &record.snapshot, &files)?;
+        given::check_diff(plan, &given, &record.snapshot, &files)?;
         given.files.clone_from(&inputs.files);
         Ok(Message { kind: MessageKind::FollowUp, text: args.text.clone(), given })
     }
@@ -156,7 +176,7 @@ fn keep_rebased(store: &Store, plan: &Plan, record: &mut Record) -> Result<()> {
     let earlier = evidence::observed(&agent)?;
     let captured =
         Captured { commit, kept, violations: earlier.violations, ignored: earlier.ignored };
-    let observed = evidence::observe(&plan.repository, &record.snapshot, &captured)?;
+    let observed = evidence::observe(&plan.repository, record, &captured)?;
     record.changed = observed.changes.len();
     files::save(&agent.outcome(), &observed)
 }

@@ -30,6 +30,8 @@ pub struct Listed {
     pub task: String,
     /// The child whose result this one started from.
     pub from: Option<AgentId>,
+    /// The child that spawned this one.
+    pub parent: Option<AgentId>,
     pub created_at: u64,
     pub ended_at: Option<u64>,
 }
@@ -77,6 +79,7 @@ impl Agents {
             card,
             task: text::clip(String::from_utf8_lossy(&task).trim(), TASK_BYTES),
             from: record.lineage.pop().map(|it| it.id),
+            parent: record.spawners.pop(),
             created_at: record.created_at,
             ended_at: record.ended_at,
         })

@@ -53,7 +53,7 @@ const COMMANDS: [(&str, &str); 6] = [
     ("collect_evidence", "show"),
 ];
 
-const FLAGS: [(&str, &str); 22] = [
+const FLAGS: [(&str, &str); 25] = [
     ("inputs.files", "--files"),
     ("inputs.notes", "--note"),
     ("inputs.diff", "--diff"),
@@ -61,6 +61,9 @@ const FLAGS: [(&str, &str); 22] = [
     ("inputs.agents", "--agent"),
     ("inputs.env", "--env"),
     ("inputs.network", "--network"),
+    ("inputs.mcp", "--mcp"),
+    ("inputs.inherit", "--inherit"),
+    ("fork", "--fork"),
     ("limits.seconds", "--seconds"),
     ("limits.check_seconds", "--check-seconds"),
     ("limits.turns", "--turns"),

@@ -70,6 +70,8 @@ enum Command {
     Message(message::MessageArgs),
     /// Stop children, keeping their work
     Cancel(cancel::CancelArgs),
+    /// Clean up now, or delete the named children
+    Gc(gc::GcArgs),
     /// Watch the children on a live local page
     Ui(ui::UiArgs),
     /// Register Offshoot with Claude Code and Codex
@@ -88,6 +90,9 @@ enum Command {
     /// Run one child to its end
     #[command(hide = true)]
     Supervise { id: String, state: PathBuf, settings: PathBuf },
+    /// Join a child to an MCP server outside its sandbox
+    #[command(hide = true)]
+    Relay { socket: PathBuf },
     /// Stand outside one sandbox
     #[command(hide = true)]
     Warden,
@@ -112,6 +117,7 @@ pub fn main() -> ExitCode {
         Command::Supervise { id, state, settings } => {
             supervisor::main(Home { settings, state }, &id.into())
         }
+        Command::Relay { socket } => supervisor::relay(&socket),
         Command::Warden => sandbox::warden::main(),
         Command::Enter { forward, command } => sandbox::bubblewrap::enter(&forward, &command),
         command => {
@@ -140,6 +146,7 @@ fn dispatch(command: Command, session: &Session) -> Result<Exit> {
         Command::Merge(args) => merge::run(args, session),
         Command::Message(args) => message::run(args, session),
         Command::Cancel(args) => cancel::run(args, session),
+        Command::Gc(args) => gc::run(args, session),
         Command::Ui(args) => ui::run(args, session),
         Command::Install(args) => install::run(args, session),
         Command::Uninstall(args) => uninstall::run(args, session),
@@ -147,7 +154,7 @@ fn dispatch(command: Command, session: &Session) -> Result<Exit> {
         Command::Lint(args) => lint::run(args, session),
         Command::Serve(args) => serve::run(args, session),
         Command::Completions(args) => completions::run(args),
-        Command::Supervise { .. } | Command::Warden | Command::Enter { .. } => {
+        Command::Supervise { .. } | Command::Relay { .. } | Command::Warden | Command::Enter { .. } => {
             unreachable!("`main` runs Offshoot's own helper processes")
         }
     }

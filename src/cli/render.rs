@@ -107,6 +107,10 @@ fn observed(screen: &mut Screen, observed: &Observed) {
             None => screen.line(DIM, "  binary"),
         };
     }
+    if !observed.inherited.is_empty() {
+        let files = count(observed.inherited.len(), "file");
+        screen.line(DIM, format!("  a merge also brings the changes that it started from ({files})"));
+    }
     for violation in &observed.violations {
         screen.put(BAD, "  ! ").put(PLAIN, one_line(&violation.path, 400));
         screen.line(DIM, format!("  left out: {}", reword(&violation.why)));

@@ -83,6 +83,11 @@ impl Runner<'_> {
         };
         for (check, earlier) in checks.iter_mut().zip(baseline).filter(|it| it.0.exit_code != 0) {
             check.failed_on_snapshot = Some(earlier.exit_code != 0);
+            if earlier.exit_code != 0 && went_direct(&check.output) && went_direct(&earlier.output)
+            {
+                let why = "it tries to reach the network directly; only hosts in `inputs.network` can be reached, through $HTTPS_PROXY";
+                check.inconclusive.get_or_insert(why.into());
+            }
             // If it could start before the child's changes, they are what broke it.
             if matches!(check.exit_code, 126 | 127) && earlier.exit_code == check.exit_code {
                 check.inconclusive =
@@ -105,9 +110,9 @@ impl Runner<'_> {
     }
 
     fn memory(&self, commit: &Oid) -> Result<std::path::PathBuf> {
-        let Plan { repository, checks, confinement, budget, .. } = self.plan;
-        let key =
-            (&repository.root, repository.tree_of(commit)?, checks, confinement, budget.check_time);
+        let Plan { repository, checks, confinement, budget, rights, .. } = self.plan;
+        let content = (repository.tree_of(commit)?, repository.annex_of(commit)?);
+        let key = (&repository.root, content, checks, confinement, budget.check_time, rights);
         Ok(self.home.remembered_checks(serde_json::to_vec(&key)?))
     }
 
@@ -128,7 +133,8 @@ impl Runner<'_> {
     ) -> Result<Vec<Check>> {
         let (workspace, repository) = (Workspace::create(self.home)?, &self.plan.repository);
         let run_all = || {
-            workspace.provision(repository, commit, commit, |_| true)?;
+            workspace
+                .provision(repository, commit, commit, |path| self.plan.rights.can_read(path))?;
             let sandbox = Sandbox::new(&self.plan.confinement, repository, &workspace, self.home)?;
             let mut checks = Vec::new();
             for (position, command) in commands.iter().enumerate() {
@@ -220,8 +226,13 @@ fn lacked_network(output: &str, refused: &[String]) -> Option<String> {
             refused.join(", ")
         ));
     }
-    says("network is unreachable,enetunreach,failure in name resolution,could not resolve host,eai_again")
-        .then(|| "it tried to reach the network directly; only hosts in `inputs.network` can be reached, through $HTTPS_PROXY".into())
+    None
+}
+
+/// A connection that ignores the proxy fails without Offshoot seeing it.
+fn went_direct(output: &str) -> bool {
+    let signs = "network is unreachable,enetunreach,failure in name resolution,could not resolve host,eai_again";
+    signs.split(',').any(|sign| output.to_lowercase().contains(sign))
 }
 
 impl Check {

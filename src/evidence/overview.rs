@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::card;
 use crate::os::files;
 use crate::request::Plan;
-use crate::request::replies::{Claimed, Context, Fidelity, Observed, Overview, REPLY_BYTES};
+use crate::request::replies::{Claimed, Context, Observed, Overview, REPLY_BYTES};
 use crate::store::{AgentFiles, Record};
 use crate::text;
 use crate::workspace::{Captured, Workspace};
@@ -25,7 +25,7 @@ pub(super) fn live(plan: &Plan, record: &Record) -> Option<Captured> {
 pub fn overview(agent: &AgentFiles, record: &Record) -> Result<Overview> {
     let (plan, mut card) = (agent.plan()?, card(record));
     let mut observed = match live(&plan, record) {
-        Some(captured) => super::observe(&plan.repository, &record.snapshot, &captured)?,
+        Some(captured) => super::observe(&plan.repository, record, &captured)?,
         None => super::observed(agent)?,
     };
     (card.changed, card.violations) = (observed.changes.len(), observed.violations.len());
@@ -40,7 +40,10 @@ pub fn overview(agent: &AgentFiles, record: &Record) -> Result<Overview> {
         claimed,
         observed: Observed::default(),
         context: Context {
-            fidelity: Fidelity::None,
+            fidelity: plan.heritage.fidelity,
+            prefix_kept: plan.heritage.prefix_kept,
+            note: plan.heritage.note,
+            role: plan.role.map(|role| text::clip(&role.name, 100)),
             sandbox: plan.confinement.mechanism.name().into(),
             from: plan.from.map(|id| id.to_string()),
         },
@@ -50,6 +53,7 @@ pub fn overview(agent: &AgentFiles, record: &Record) -> Result<Overview> {
     };
     let mut room = REPLY_BYTES.saturating_sub(text::json_size(&overview) + 1000);
     fit_list(&mut observed.refused_hosts, 8, &mut room, "refused hosts", &mut cut);
+    fit_list(&mut observed.unknown_locations, 8, &mut room, "unknown locations", &mut cut);
     let share = room / 2 / observed.checks.len().max(1);
     for check in &mut observed.checks {
         check.command = text::clip_escaped(&check.command, (share / 4).max(40));
@@ -70,6 +74,7 @@ pub fn overview(agent: &AgentFiles, record: &Record) -> Result<Overview> {
         "ignored files (see `part: violations`)",
         &mut cut,
     );
+    fit_list(&mut observed.inherited, 3, &mut room, "inherited changes", &mut cut);
     fit_list(&mut observed.changes, 1, &mut room, "changes (see `part: diff`)", &mut cut);
     overview.observed = observed;
     overview.cut = (!cut.is_empty()).then_some(cut);

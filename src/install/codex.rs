@@ -32,7 +32,8 @@ pub fn edits(scope: &Scope, command: &str, server: &Server) -> Result<Vec<Edit>>
         Scope::Project(root) => root.join(".agents"),
         Scope::User => {
             variables.extend(provider_variables(&document::value(&settings_file(scope))?));
-            variables.extend(Settings::load(&server.home.settings)?.allow.env);
+            let Settings { allow, backends, .. } = Settings::load(&server.home.settings)?;
+            variables.extend(allow.env.into_iter().chain(backends.into_values().flat_map(|it| it.env)));
             directory()
         }
     };

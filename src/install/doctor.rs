@@ -8,8 +8,9 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 
 use super::{Direction, Host, Scope, Server, claude, codex, document};
+use crate::backend::Configured;
 use crate::git::Repository;
-use crate::os::process;
+use crate::os::{files, process};
 use crate::refusal::{Code, Refusal};
 use crate::sandbox::Mechanism;
 use crate::settings::Settings;
@@ -60,6 +61,9 @@ pub fn examine(directory: &Path, server: &Server) -> Vec<Finding> {
             let absent = if file.exists() { "" } else { " (none, so the defaults apply)" };
             check("settings", Ok(Found::Ok(format!("{}{absent}", file.display()))));
             check("sandbox", sandbox(&settings));
+            for (name, backend) in &settings.backends {
+                check(&format!("backend {name}"), configured(backend));
+            }
         }
         Err(error) => check("settings", Err(error)),
     }
@@ -67,7 +71,7 @@ pub fn examine(directory: &Path, server: &Server) -> Vec<Finding> {
     for host in Host::ALL {
         let name = host.backend().to_string();
         check(&name, program(host));
-        if host.backend().program().is_ok() {
+        if host.program().is_some() {
             check(&format!("{name} login"), login(host));
         }
         if host.is_present() {
@@ -119,7 +123,7 @@ fn program(host: Host) -> Result<Found> {
         Host::Codex => ("@openai/codex", &[0, 177, 4]),
     };
     let install = format!("`npm install -g {package}`");
-    let Ok(path) = host.backend().program() else {
+    let Some(path) = host.program() else {
         return Ok(Found::Note(
             "not on PATH".into(),
             format!("To use it as a child, run {install}"),
@@ -142,8 +146,17 @@ fn program(host: Host) -> Result<Found> {
     })
 }
 
+fn configured(backend: &Configured) -> Result<Found> {
+    let name = backend.command.first().map_or("", String::as_str);
+    let path = which::which(files::expand_home(name.as_ref())).map_err(|_| {
+        let problem = format!("its program, {name:?}, cannot be found");
+        Refusal::new(Code::BackendMissing, problem, "Install it, or correct `command`")
+    })?;
+    Ok(Found::Ok(path.display().to_string()))
+}
+
 fn login(host: Host) -> Result<Found> {
-    host.backend().check_ready().map_err(|error| {
+    host.backend().check_login().map_err(|error| {
         let mut refusal = Refusal::from(error);
         // These words suit a refused spawn.
         let lead = format!("`backend` is {}, but ", host.backend());

@@ -67,13 +67,17 @@ impl Host {
         }
     }
 
+    fn program(self) -> Option<PathBuf> {
+        which::which(self.backend().to_string()).ok()
+    }
+
     /// An editor's extension or a desktop app keeps settings without putting a program on PATH.
     pub fn is_present(self) -> bool {
         let directory = match self {
             Self::Claude => host::claude::directory(),
             Self::Codex => host::codex::directory(),
         };
-        directory.is_dir() || self.backend().program().is_ok()
+        directory.is_dir() || self.program().is_some()
     }
 
     /// Whether the host has Offshoot as a plugin, beside which a registration would double the tools.

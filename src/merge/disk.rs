@@ -33,7 +33,13 @@ pub fn changed_meanwhile(path: &BString) -> Conflict {
     }
 }
 
-/// Files that git does not track and that a merge would have to destroy.
+pub fn holds_unstored_content(path: &BString) -> Conflict {
+    let why = "a git filter strips part of this file, and writing it would lose that part".into();
+    Conflict { path: path.to_string(), id: None, why, hunks: None }
+}
+
+/// Files that git does not track and that a merge would have to destroy, and files that it would
+/// have to change and that are not there.
 pub fn obstacles(root: &Path, differences: &[Difference]) -> Vec<Conflict> {
     let deleted: BTreeSet<&BStr> =
         differences.iter().filter(|it| it.new.is_none()).map(|it| it.path.as_bstr()).collect();
@@ -47,10 +53,18 @@ pub fn obstacles(root: &Path, differences: &[Difference]) -> Vec<Conflict> {
                 .filter(|it| !deleted.contains(it.as_bstr()) && locate(root, it).is_some()),
         );
     }
-    let why = "an ignored or untracked file is in the way";
-    found
-        .into_iter()
-        .map(|path| Conflict { path: path.to_string(), id: None, why: why.into(), hunks: None })
+    let untracked = found.iter().map(|path| (path, "an ignored or untracked file is in the way"));
+    let absent =
+        differences.iter().filter(|it| it.old.is_some() && locate(root, &it.path).is_none());
+    let absent =
+        absent.map(|it| (&it.path, "it is not on disk; a sparse checkout may leave it out"));
+    (untracked.chain(absent))
+        .map(|(path, why)| Conflict {
+            path: path.to_string(),
+            id: None,
+            why: why.into(),
+            hunks: None,
+        })
         .collect()
 }
 
@@ -84,6 +98,10 @@ pub fn is_same(one: &Path, other: &Path, path: &[u8]) -> io::Result<bool> {
     {
         return Ok(false);
     }
+    has_same_bytes(&one, &other)
+}
+
+fn has_same_bytes(one: &Path, other: &Path) -> io::Result<bool> {
     let (mut one, mut other) =
         (BufReader::new(File::open(one)?), BufReader::new(File::open(other)?));
     loop {
@@ -124,6 +142,8 @@ pub fn transfer(
         std::os::unix::fs::symlink(source.read_link()?, &incoming)?;
     } else {
         fs::copy(&source, &incoming)?;
+        // After a power loss, a half-written file would pass for an edit of the user's.
+        File::open(&incoming)?.sync_all()?;
     }
     if !is_safe()? {
         return fs::remove_file(&incoming).map(|()| false);
@@ -156,19 +176,29 @@ fn remove_empty_directories(path: &Path) {
     }
 }
 
-/// Gives the new version of a file the permissions of the old, but for the executable bit.
-pub fn carry_permissions(old: &Path, new: &Path) -> io::Result<()> {
+/// Gives the new version of a file the permissions of the old, but for an executable bit that
+/// the merge `changes`.
+pub fn carry_permissions(old: &Path, new: &Path, changes: bool) -> io::Result<()> {
     let (before, after) = (old.symlink_metadata()?, new.symlink_metadata()?);
     if !before.is_file() || !after.is_file() {
         return Ok(());
     }
     let (mode, wanted) = (before.permissions().mode(), after.permissions().mode());
     let mode = match (mode & 0o100, wanted & 0o100) {
+        _ if !changes => mode,
         (0, 0o100) => mode | (mode & 0o444) >> 2,
         (0o100, 0) => mode & !0o111,
         _ => mode,
     };
     fs::set_permissions(new, PermissionsExt::from_mode(mode))
+}
+
+pub fn is_same_but_for_line_endings(one: &Path, other: &Path) -> io::Result<bool> {
+    let plain = |path| fs::read(path).map(|text| text.replace("\r\n", "\n"));
+    Ok(one.is_symlink()
+        || other.is_symlink()
+        || has_same_bytes(one, other)?
+        || plain(one)? == plain(other)?)
 }
 
 /// Where the user's file ends its lines otherwise than git's `checkout` of it does, makes the
@@ -180,7 +210,7 @@ pub fn carry_line_endings(checkout: &Path, old: &Path, new: &Path) -> io::Result
         return Ok(());
     }
     let (old, text) = (fs::read(old)?, fs::read(new)?);
-    if old.replace("\r\n", "\n") != fs::read(checkout)?.replace("\r\n", "\n") || text.contains(&0) {
+    if text.contains(&0) {
         return Ok(());
     }
     let mostly_crlf = old.find_iter("\r\n").count() * 2 > old.find_iter("\n").count();

@@ -12,7 +12,7 @@ use bstr::BString;
 use serde::{Deserialize, Serialize};
 
 use super::disk;
-use crate::git::{Difference, Entry, Kind, Repository};
+use crate::git::{Difference, Entry, Kind, Links, Repository};
 use crate::os::{self, files};
 use crate::request::replies::Conflict;
 use crate::store::{AgentId, Applied, Home, Store};
@@ -27,10 +27,18 @@ pub struct Journal {
     witness: AgentId,
     /// Each path and what it held. Deletions come first, to make room.
     steps: Vec<(BString, Option<Entry>)>,
+    /// Files that hold more than git stores of them, which writing would destroy.
+    #[serde(skip)]
+    pub lossy: Vec<BString>,
 }
 
-fn pending(home: &Home) -> PathBuf {
+pub fn pending(home: &Home) -> PathBuf {
     home.journals().join("pending")
+}
+
+/// When the journal of this name was made, in seconds since the Unix epoch.
+pub fn journal_time(name: &str) -> Option<u64> {
+    Some(name.split_once('-')?.0.parse::<u64>().ok()? / 1_000_000)
 }
 
 fn tree_lock(home: &Home, root: &Path) -> PathBuf {
@@ -83,7 +91,8 @@ impl Journal {
         let name = format!("{micros:020}-{}", os::random_hex::<4>()?);
         let mut ordered: Vec<_> = differences.iter().collect();
         ordered.sort_by_key(|it| it.new.is_some());
-        let journal = Self {
+        let mut journal = Self {
+            lossy: Vec::new(),
             directory: store.home.journals().join(&name),
             name,
             root: repository.root.clone(),
@@ -96,7 +105,7 @@ impl Journal {
     }
 
     fn stage<'a>(
-        &self,
+        &mut self,
         store: &Store,
         repository: &Repository,
         differences: &[Difference],
@@ -105,24 +114,32 @@ impl Journal {
         let (old, new) = (self.before(), self.after());
         files::create_private_dir(&old)?;
         let written = differences.iter().filter_map(|it| Some((&it.path, it.new.as_ref()?)));
-        repository.write_files(written.clone(), &new, &self.directory)?;
-        let modified = differences.iter().filter(|it| it.new.is_some());
+        repository.write_files(written.clone(), Links::AsConfigured, &new, &self.directory)?;
         let as_git_writes = self.directory.join("checkout");
         repository.write_files(
-            modified.filter_map(|it| Some((&it.path, it.old.as_ref()?))),
+            differences.iter().filter_map(|it| Some((&it.path, it.old.as_ref()?))),
+            Links::AsConfigured,
             &as_git_writes,
             &self.directory,
         )?;
-        for Difference { path, new: entry, .. } in differences {
+        for Difference { path, old: was, new: entry, .. } in differences {
             let is_file = entry.as_ref().is_some_and(|it| it.kind != Kind::Submodule);
             ensure!(disk::locate(&new, path).is_some() == is_file, "git cannot write {path}");
             disk::transfer(&self.root, &old, path, || Ok(true))
                 .with_context(|| format!("cannot back up {path}"))?;
-            if let Some((old, new)) = disk::locate(&old, path).zip(disk::locate(&new, path)) {
-                if let Some(checkout) = disk::locate(&as_git_writes, path) {
-                    disk::carry_line_endings(&checkout, &old, &new)?;
-                }
-                disk::carry_permissions(&old, &new)?;
+            let (Some(old), Some(was), Some(checkout)) =
+                (disk::locate(&old, path), was, disk::locate(&as_git_writes, path))
+            else {
+                continue;
+            };
+            // A file that was never smudged, such as an LFS pointer, is what git stores.
+            if !disk::is_same_but_for_line_endings(&old, &checkout)?
+                && fs::read(&old)? != repository.blob(&was.id)?
+            {
+                self.lossy.push(path.clone());
+            } else if let (Some(new), Some(entry)) = (disk::locate(&new, path), entry) {
+                disk::carry_line_endings(&checkout, &old, &new)?;
+                disk::carry_permissions(&old, &new, was.kind != entry.kind)?;
             }
         }
         files::remove_tree(&as_git_writes)?;
@@ -150,6 +167,14 @@ impl Journal {
         self.directory.join("after")
     }
 
+    fn paths_in(&self, root: PathBuf) -> impl Iterator<Item = PathBuf> {
+        self.steps.iter().map(move |(path, _)| root.join(files::path_of(path)))
+    }
+
+    fn sync_tree(&self) -> Result<()> {
+        Ok(files::sync_beneath(&self.root, self.paths_in(self.root.clone()))?)
+    }
+
     fn marker(&self, home: &Home) -> PathBuf {
         pending(home).join(format!("{}.json", self.name))
     }
@@ -166,7 +191,11 @@ impl Journal {
         commit: impl FnOnce(&str) -> Result<()>,
     ) -> Result<Vec<Conflict>> {
         let _turn = files::lock(&tree_lock(&store.home, &self.root))?;
-        files::save(&self.marker(&store.home), self)?;
+        let staged = self.paths_in(self.before()).chain(self.paths_in(self.after()));
+        let (state, marker) = (&store.home.state, self.marker(&store.home));
+        files::sync_beneath(state, staged.chain([self.directory.join("journal.json")]))?;
+        files::save(&marker, self)?;
+        files::sync_beneath(state, [marker])?;
         let write = || {
             for (path, _) in &self.steps {
                 let is_untouched = || disk::is_same(&self.before(), &self.root, path);
@@ -177,6 +206,7 @@ impl Journal {
                     return Ok(vec![disk::changed_meanwhile(path)]);
                 }
             }
+            self.sync_tree()?;
             commit(&self.name).map(|()| Vec::new())
         };
         let outcome = write();
@@ -198,7 +228,10 @@ impl Journal {
                 })?;
             }
         }
+        // The marker may go only once a power loss can no longer undo the outcome.
+        if is_committed { store.sync() } else { self.sync_tree() }?;
         fs::remove_file(self.marker(&store.home))?;
+        files::sync_beneath(&store.home.journals(), [pending(&store.home)])?;
         // The backups of a merge that stands are kept for `undo`.
         Ok(files::remove_tree(&if is_committed { self.after() } else { self.directory.clone() })?)
     }

@@ -65,6 +65,9 @@ pub fn wait_for_any<'a>(
     limit: Duration,
 ) -> io::Result<()> {
     let mut set: Vec<_> = pipes.into_iter().map(|pipe| PollFd::new(pipe, PollFlags::IN)).collect();
+    // On macOS, `poll` may not report that a named pipe has lost its last writer.
+    let limit =
+        if cfg!(target_os = "macos") { limit.min(Duration::from_millis(50)) } else { limit };
     poll(&mut set, limit)
 }
 

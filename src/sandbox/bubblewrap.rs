@@ -1,5 +1,6 @@
 //! Confinement by namespaces, through the `bwrap` program.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -7,11 +8,12 @@ use std::net::{IpAddr, Ipv4Addr, TcpListener};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
+use bstr::ByteSlice;
 use command_fds::{CommandFdExt, FdMapping};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -21,7 +23,7 @@ use rustix::net::{
 use super::policy::Policy;
 use super::proxy::{self, Gate};
 use super::{HostRule, Launch, Mechanism};
-use crate::os::process;
+use crate::os::{files, process};
 
 const NAMESPACES: &str = "--unshare-all --cap-drop ALL --die-with-parent --new-session";
 const DOORWAY_FD: i32 = 3;
@@ -49,12 +51,30 @@ pub fn probe() -> Result<Mechanism, String> {
     Ok(WORKING.get_or_init(|| Mechanism::Bubblewrap { program, overlays }).clone())
 }
 
+/// The machine's Unix sockets in directories that the child may read, under each path that leads
+/// to them. A read-only mount does not stop `connect`.
+fn exposed_sockets(policy: &Policy) -> BTreeSet<PathBuf> {
+    let table = std::fs::read("/proc/net/unix").unwrap_or_default();
+    let bound = table.lines().filter_map(|row| Some(files::path_of(&row[row.find(" /")? + 1..])));
+    let mut exposed = BTreeSet::new();
+    for socket in bound.collect::<BTreeSet<_>>().into_iter().flat_map(Path::canonicalize) {
+        if policy.can_read(&socket) && !socket.starts_with(&policy.workspace) {
+            exposed.extend(policy.readable.iter().chain(&policy.caches).filter_map(|granted| {
+                let rest = socket.strip_prefix(granted.canonicalize().ok()?).ok()?;
+                Some(granted.join(rest).components().collect())
+            }));
+        }
+    }
+    exposed
+}
+
 /// Every mount, ordered so that the more specific path comes later.
 fn mounts(policy: &Policy) -> Vec<OsString> {
     let workspace = policy.workspace();
     let mut mounts: Vec<(&Path, Vec<OsString>)> = Vec::new();
     let bind = |option: &str, from: &Path| vec![option.into(), from.into()];
-    for path in policy.holes() {
+    let sockets = exposed_sockets(policy);
+    for path in policy.holes().chain(&sockets) {
         let mask = if path.is_dir() {
             vec!["--tmpfs".into()]
         } else {
@@ -62,7 +82,8 @@ fn mounts(policy: &Policy) -> Vec<OsString> {
         };
         mounts.push((path, mask));
     }
-    mounts.extend(policy.readable.iter().map(|path| (&**path, bind("--ro-bind-try", path))));
+    let readable = policy.readable.difference(&sockets);
+    mounts.extend(readable.map(|path| (&**path, bind("--ro-bind-try", path))));
     for path in &policy.caches {
         let overlay = || [bind("--overlay-src", path), vec!["--tmp-overlay".into()]].concat();
         let overlays = policy.mechanism.has_overlays();
@@ -132,7 +153,7 @@ pub fn enter(forwarded: &[HostRule], command: &[OsString]) -> Result<()> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     send(&doorway, &listener)?;
     let (program, arguments) = command.split_first().context("no program to run")?;
-    let variables = proxy::variables(listener.local_addr()?.port());
+    let variables = proxy::variables(listener.local_addr()?.port(), crate::os::variable);
     let error = Command::new(program).args(arguments).envs(variables).exec();
     Err(error).with_context(|| format!("cannot run {}", program.display()))
 }

@@ -10,13 +10,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Pid, Signal, WaitOptions};
 use serde::{Deserialize, Serialize};
 
 use super::policy::Policy;
 use super::proxy::{self, Gate};
 use super::{Exit, Launch, Mechanism, bubblewrap, seatbelt};
-use crate::os::{files, process};
+use crate::os::{fifo, files, process};
 
 /// The socket that brings the order and takes the report. When it closes, everything is ended.
 pub(super) const LIFELINE_FD: i32 = 3;
@@ -37,14 +38,18 @@ pub fn main() -> Result<()> {
 
 fn keep(lifeline: UnixStream) -> Result<Exit> {
     rustix::process::setsid()?;
-    // Orphans come to this process, so that `setsid` and double forks hide nothing.
-    #[cfg(target_os = "linux")]
-    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+    process::adopt_orphans()?;
     let (mut lifeline, mut line) = (BufReader::new(lifeline), String::new());
     lifeline.read_line(&mut line)?;
     let Order { policy, launch } = serde_json::from_str(&line)?;
     let occupancy = files::lock_file(&policy.workspace().occupancy())?;
     occupancy.lock_shared()?;
+    // If the owner died before that lock was taken, its work may be being captured by now.
+    let mut set = [PollFd::new(lifeline.get_ref(), PollFlags::IN)];
+    fifo::poll(&mut set, Duration::ZERO)?;
+    if !set[0].revents().is_empty() {
+        return Ok(Exit { code: 128 + Signal::TERM.as_raw(), refused: Vec::new() });
+    }
 
     let gate = Gate::new(policy.hosts.clone());
     let program = launch.program.clone();
@@ -67,12 +72,7 @@ fn keep(lifeline: UnixStream) -> Result<Exit> {
         }
     };
     let _ = rustix::process::kill_process_group(first, Signal::KILL);
-    while let Ok(reaped) = rustix::process::wait(WaitOptions::NOHANG) {
-        if reaped.is_none() {
-            signal_all(first, Signal::KILL, None);
-            let _ = rustix::process::wait(WaitOptions::empty());
-        }
-    }
+    process::kill_adopted();
     let code = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
     Ok(Exit { code: code.unwrap_or(-1), refused: gate.refused() })
 }
@@ -95,6 +95,7 @@ fn start(policy: &Policy, launch: Launch, gate: &Arc<Gate>) -> Result<Child> {
         command.current_dir(&policy.tree_as_seen).process_group(0);
         command
     };
+    let variables = |port| proxy::variables(port, |name| launch.environment.get(name).cloned());
     let open_proxy = || -> Result<u16> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let port = listener.local_addr()?.port();
@@ -106,7 +107,7 @@ fn start(policy: &Policy, launch: Launch, gate: &Arc<Gate>) -> Result<Child> {
         #[cfg(target_os = "linux")]
         Mechanism::Landlock => {
             let (port, mut command) = (open_proxy()?, command(&launch.program, &[]));
-            command.envs(proxy::variables(port));
+            command.envs(variables(port));
             super::landlock::start(policy, command, port, gate.clone())
         }
         #[cfg(not(target_os = "linux"))]
@@ -118,7 +119,7 @@ fn start(policy: &Policy, launch: Launch, gate: &Arc<Gate>) -> Result<Child> {
                 seatbelt::profile(policy, port),
                 launch.program.display().to_string(),
             ];
-            Ok(command(seatbelt::PROGRAM.as_ref(), &before).envs(proxy::variables(port)).spawn()?)
+            Ok(command(seatbelt::PROGRAM.as_ref(), &before).envs(variables(port)).spawn()?)
         }
         Mechanism::Off => {
             let proxies = std::env::vars_os().filter(|(name, _)| {

@@ -17,8 +17,8 @@ pub struct Patron {
     _lock: Option<File>,
 }
 
-/// Stands for a person at the command line, whose children are bounded by their limits alone.
-const PERSON: &str = "person";
+/// Marks a person at the command line, whose children are bounded by their limits alone.
+const PERSON: &str = "person-";
 
 impl Patron {
     pub fn register(home: &Home) -> Result<Self> {
@@ -26,8 +26,12 @@ impl Patron {
         Ok(Self { _lock: Some(files::lock(&home.servers().join(&name))?), name })
     }
 
-    pub fn person() -> Self {
-        Self { name: PERSON.into(), _lock: None }
+    pub fn person() -> Result<Self> {
+        Ok(Self { name: format!("{PERSON}{}", os::random_hex::<8>()?), _lock: None })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
     }
 
     pub fn is_patron_of(&self, record: &Record) -> bool {
@@ -42,7 +46,7 @@ impl Patron {
 }
 
 fn is_alive(home: &Home, name: &str) -> bool {
-    name == PERSON
+    name.starts_with(PERSON)
         || File::open(home.servers().join(name)).is_ok_and(|lock| lock.try_lock_shared().is_err())
 }
 

@@ -4,6 +4,7 @@ pub mod cancel;
 pub mod completions;
 pub mod diff;
 pub mod doctor;
+pub mod gc;
 pub mod install;
 pub mod lint;
 pub mod logs;

@@ -70,12 +70,14 @@ fn report(screen: &mut Screen, child: &Overview) {
     for finding in findings(child) {
         let field = |name: &str| finding[name].as_str().unwrap_or_default();
         let style = match field("severity") {
-            "critical" | "high" | "blocker" | "major" => BAD,
+            "critical" | "high" => BAD,
             "medium" => WARN,
             _ => DIM,
         };
         screen.put(style.bold(), one_line(field("severity"), 20));
-        screen.line(BOLD, format!("  {}", one_line(field("location"), 200)));
+        screen.put(BOLD, format!("  {}", one_line(field("location"), 200)));
+        let is_unknown = child.observed.unknown_locations.iter().any(|it| it == field("location"));
+        screen.line(WARN, if is_unknown { "  (no such place)" } else { "" });
         screen.quote(PLAIN, field("issue")).quote(DIM, field("reason")).end();
     }
     match findings(child).len() {

@@ -69,6 +69,14 @@ pub struct RunArgs {
     #[arg(long, value_name = "HOST")]
     network: Vec<String>,
 
+    /// An MCP server, of those that the settings allow
+    #[arg(long, value_name = "NAME")]
+    mcp: Vec<String>,
+
+    /// What it would otherwise go without
+    #[arg(long, value_parser = ["history", "memory", "skills"])]
+    inherit: Vec<String>,
+
     #[command(flatten)]
     child: ChildFlags,
 
@@ -117,6 +125,7 @@ fn request(mut args: RunArgs, agents: &Agents) -> Result<SpawnArgs> {
     }
     let mut inputs = args.inputs.to_json(agents)?;
     (inputs["env"], inputs["network"]) = (args.env.into(), args.network.into());
+    (inputs["mcp"], inputs["inherit"]) = (args.mcp.into(), args.inherit.into());
     let schema = args.schema.map(|path| {
         let parsed = serde_json::from_str::<Value>(&inputs::read_file(&path)?);
         parsed.with_context(|| format!("{} is not JSON", path.display()))

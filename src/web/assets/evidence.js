@@ -45,7 +45,7 @@ const remark = (kind, subject, why) =>
   h("div.file", h(`span.mark.${kind}`, "!"), h("div", h("code", subject), h("p.quiet", why)));
 
 function observed(child) {
-  const { checks, changes, violations, ignored, refused_hosts = [] } = child.observed;
+  const { checks, changes, violations, ignored, refused_hosts = [], inherited = [], unknown_locations = [] } = child.observed;
   const noChecks = hasEnded(child) ? "None ran." : "They run when the child ends.";
   const leftOut = [
     ...violations.map((it) => remark("refuted", it.path, it.why)),
@@ -54,6 +54,9 @@ function observed(child) {
   return [
     section("Checks", checks.length ? checks.map(check) : empty(noChecks)),
     section("Changes", changes.length ? changes.map(change) : empty("None.")),
+    inherited.length > 0 && section("Started with, and merged too", inherited.map(change)),
+    unknown_locations.length > 0 &&
+      section("Findings", unknown_locations.map((it) => remark("unchecked", it, "no such place"))),
     leftOut.length > 0 && section("Left out of the result", leftOut),
     refused_hosts.length > 0 &&
       section("Refused hosts", refused_hosts.map((it) => remark("unchecked", it.host, it.remedy))),

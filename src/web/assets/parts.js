@@ -38,10 +38,13 @@ export function given(id, part) {
   return [
     h("dl.panel",
       h("dt", "Conversation"), h("dd", `${conversation[scope.fork]} (${scope.fork})`),
+      scope.role && [h("dt", "Role"), h("dd", scope.role)],
       h("dt", "Can read"), h("dd", chips(scope.files, "No files")),
       h("dt", "Can change"), h("dd", chips(scope.write, "Nothing")),
       h("dt", "Network"), h("dd", chips(scope.network, "Only its model")),
       h("dt", "Variables"), h("dd", chips(scope.env, "None")),
+      h("dt", "MCP servers"), h("dd", chips(scope.mcp, "None")),
+      h("dt", "Inherits"), h("dd", chips(scope.inherit, "No history, memory or skills")),
       h("dt", "Sandbox"), h("dd", scope.sandbox)),
     section("Inputs", items.filter((item) => item.kind !== "file").map(input),
       folded([h("span", count(files.length, "file")), h("span.quiet", size(files.reduce((sum, it) => sum + it.bytes, 0)))],

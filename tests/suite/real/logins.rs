@@ -185,22 +185,70 @@ each_agent!(an_expired_login_is_refreshed_in_the_users_own_file);
 fn an_expired_login_is_refreshed_in_the_users_own_file(agent: Agent, world: World) {
     let model = Model::start();
     let login = subscribe(agent, &world, &model, -DAY);
-    // Claude Code has no setting for its token endpoint.
-    let _proxy = (agent == Agent::Claude).then(|| HttpsProxy::start(&world, model.port()));
+    let (renewed, _proxy) = offer_renewal(agent, &world, &model);
+
+    let request = request_of_a_child(agent, &world, &model, json!({}));
+
+    assert_eq!(request.credential(), renewed);
+    assert_renewed_once(&world, &model, &login);
+}
+
+/// Serves the vendor's token endpoint, and gives the access token that it hands out.
+fn offer_renewal(agent: Agent, world: &World, model: &Model) -> (String, Option<HttpsProxy>) {
     let renewed = codex_token(DAY);
     let tokens = json!({
         "id_token": codex_token(2 * DAY), "access_token": renewed, "expires_in": DAY,
         "refresh_token": "dummy-refresh-token-two", "scope": "user:inference",
     });
     model.route("/v1/oauth/token", tokens);
+    // Claude Code has no setting for its token endpoint.
+    (renewed, (agent == Agent::Claude).then(|| HttpsProxy::start(world, model.port())))
+}
 
-    let request = request_of_a_child(agent, &world, &model, json!({}));
-
-    assert_eq!(request.credential(), renewed);
+#[track_caller]
+fn assert_renewed_once(world: &World, model: &Model, login: &Subscription) {
     assert!(world.read(&login.file).contains("dummy-refresh-token-two"));
     let mut uses = model.all_requests();
     uses.retain(|request| String::from_utf8_lossy(&request.http.body).contains(REFRESH_TOKEN));
     assert_eq!(uses.len(), 1, "a refresh token is good for one use");
+}
+
+each_agent!(a_token_that_comes_due_under_several_children_is_renewed_once);
+fn a_token_that_comes_due_under_several_children_is_renewed_once(agent: Agent, world: World) {
+    let (model, gate) = (Model::start(), Gate::default());
+    let (renewed, _proxy) = offer_renewal(agent, &world, &model);
+    // Offshoot renews a token in its last 280 seconds.
+    let login = subscribe(agent, &world, &model, 280 + 30);
+    let server = world.server();
+    let cards = ["one", "two", "three"].map(|name| {
+        let first = Step::shell("echo once >> log.txt").after(&gate).requiring(&login.access_token);
+        let task = model.script(name, [first, Step::say("Carried on.").requiring(&renewed)]);
+        server.spawn(child(agent, &task, json!({})))
+    });
+    eventually("the user's login is renewed", || world.read(&login.file).contains(&renewed));
+    gate.open();
+
+    for card in &cards {
+        assert_done(&server.wait(card));
+        assert_eq!(server.part(card, "diff").matches("+once").count(), 1);
+    }
+    assert_renewed_once(&world, &model, &login);
+}
+
+each_agent_and_mechanism!(isolation_keeps_checks_from_the_models_endpoint);
+fn isolation_keeps_checks_from_the_models_endpoint(agent: Agent, world: World) {
+    let model = model_for(agent, &world);
+    model.route("/probe", json!({}));
+    let probe = |query| format!("curl -sSf --noproxy '{query}' {}/probe", model.url());
+    let task = model.script("child", [Step::shell(&probe("*")), Step::say("Done.")]);
+    let (server, checks) = (world.server(), [probe("*"), probe("")]);
+
+    let card = server.run(child(agent, &task, json!({"checks": checks, "write": []})));
+
+    assert_done(&card);
+    assert_ne!(card["verdict"], "verified");
+    let probes = model.all_requests().into_iter().filter(|it| it.http.subject() == "/probe");
+    assert_eq!(probes.count(), 1, "the child's, and neither check's");
 }
 
 each_agent_and_mechanism!(a_running_child_follows_the_user_to_a_new_token);

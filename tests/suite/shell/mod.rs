@@ -1,15 +1,23 @@
 //! The server end to end, with `shell` children. These need only Rust and git.
 
 mod checks;
+mod cleanup;
 mod evidence;
+#[cfg(target_os = "linux")]
+mod faults;
 mod isolation;
 mod lifetime;
+mod load;
 mod merging;
 mod messages;
+mod network;
 mod properties;
 mod refusals;
+mod repositories;
+mod rights;
 mod schemas;
 mod snapshot;
+mod submodules;
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
@@ -18,6 +26,11 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use crate::support::{Client, eventually};
+
+/// A size that `OFFSHOOT_TEST_<name>` can raise for a longer run.
+fn scale(name: &str, usual: usize) -> usize {
+    std::env::var(format!("OFFSHOOT_TEST_{name}")).map_or(usual, |it| it.parse().unwrap())
+}
 
 /// One field of each item of a list.
 fn each<'a>(list: &'a Value, field: &str) -> Vec<&'a str> {

@@ -72,7 +72,8 @@ impl Client {
             let meta = &mut params["_meta"];
             meta["io.modelcontextprotocol/protocolVersion"] = json!("2026-07-28");
             meta["io.modelcontextprotocol/clientInfo"] = client_info();
-            meta["io.modelcontextprotocol/clientCapabilities"] = json!({});
+            let capabilities = "io.modelcontextprotocol/clientCapabilities";
+            meta[capabilities] = meta.get(capabilities).cloned().unwrap_or(json!({}));
         }
         let mut connection = self.connection.lock().map_err(|error| error.to_string())?;
         connection.last_id += 1;
@@ -119,6 +120,11 @@ impl Client {
         result["structuredContent"].take()
     }
 
+    /// Calls a tool on a server that may be killed before it answers.
+    pub fn attempt(&self, tool: &str, arguments: Value) -> Option<Value> {
+        self.exchange("tools/call", json!({"name": tool, "arguments": arguments})).ok()
+    }
+
     /// Calls a tool that must refuse, and gives the text of the refusal.
     #[track_caller]
     pub fn refusal(&self, tool: &str, arguments: Value) -> String {
@@ -129,16 +135,14 @@ impl Client {
 
     /// Spawns a child: a fresh shell with the whole tree, unless the arguments say otherwise.
     #[track_caller]
-    pub fn spawn(&self, mut arguments: Value) -> Value {
-        let fill = |slot: &mut Value, default: Value| {
-            if slot.is_null() {
-                *slot = default;
-            }
-        };
-        fill(&mut arguments["fork"], json!("fresh"));
-        fill(&mut arguments["backend"], json!("shell"));
-        fill(&mut arguments["inputs"]["files"], json!(["**"]));
-        self.call("spawn_agent", arguments)
+    pub fn spawn(&self, arguments: Value) -> Value {
+        self.call("spawn_agent", with_spawn_defaults(arguments))
+    }
+
+    /// The text of the refusal of what `spawn` would send.
+    #[track_caller]
+    pub fn spawn_refusal(&self, arguments: Value) -> String {
+        self.refusal("spawn_agent", with_spawn_defaults(arguments))
     }
 
     /// Awaits a child until it has ended, and gives its card.
@@ -198,6 +202,18 @@ impl Drop for Client {
     fn drop(&mut self) {
         self.kill();
     }
+}
+
+fn with_spawn_defaults(mut arguments: Value) -> Value {
+    let fill = |slot: &mut Value, default: Value| {
+        if slot.is_null() {
+            *slot = default;
+        }
+    };
+    fill(&mut arguments["fork"], json!("fresh"));
+    fill(&mut arguments["backend"], json!("shell"));
+    fill(&mut arguments["inputs"]["files"], json!(["**"]));
+    arguments
 }
 
 fn client_info() -> Value {

@@ -1,6 +1,7 @@
 //! What the tests stand on: a private machine in a directory, a client, and a scripted model.
 
 mod agent;
+mod browser;
 mod client;
 pub mod http;
 mod https_proxy;
@@ -11,6 +12,7 @@ mod waiting;
 mod world;
 
 pub use agent::{Agent, codex_settings};
+pub use browser::Browser;
 pub use client::{Client, Era};
 pub use https_proxy::HttpsProxy;
 pub use model::{Entry, Gate, Model, Request, Step, Usage};
@@ -19,20 +21,31 @@ pub use waiting::eventually;
 pub use world::World;
 
 /// Makes the tests `name::landlock` and `name::bubblewrap` from `fn name(world: World)`.
+/// A second argument says what else they need. On macOS it makes `name::seatbelt`.
 macro_rules! each_mechanism {
-    ($name:ident) => {
+    ($name:ident $(, $needs:literal)?) => {
         mod $name {
             use $crate::support::World;
 
             #[test]
+            #[cfg(target_os = "linux")]
+            $(#[ignore = $needs])?
             fn landlock() {
                 super::$name(World::with_sandbox("landlock"));
             }
 
             #[test]
+            #[cfg(target_os = "linux")]
             #[ignore = "needs bubblewrap"]
             fn bubblewrap() {
                 super::$name(World::with_sandbox("bubblewrap"));
+            }
+
+            #[test]
+            #[cfg(target_os = "macos")]
+            $(#[ignore = $needs])?
+            fn seatbelt() {
+                super::$name(World::with_sandbox("seatbelt"));
             }
         }
     };
