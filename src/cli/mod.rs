@@ -154,7 +154,10 @@ fn dispatch(command: Command, session: &Session) -> Result<Exit> {
         Command::Lint(args) => lint::run(args, session),
         Command::Serve(args) => serve::run(args, session),
         Command::Completions(args) => completions::run(args),
-        Command::Supervise { .. } | Command::Relay { .. } | Command::Warden | Command::Enter { .. } => {
+        Command::Supervise { .. }
+        | Command::Relay { .. }
+        | Command::Warden
+        | Command::Enter { .. } => {
             unreachable!("`main` runs Offshoot's own helper processes")
         }
     }

@@ -109,7 +109,8 @@ fn observed(screen: &mut Screen, observed: &Observed) {
     }
     if !observed.inherited.is_empty() {
         let files = count(observed.inherited.len(), "file");
-        screen.line(DIM, format!("  a merge also brings the changes that it started from ({files})"));
+        screen
+            .line(DIM, format!("  a merge also brings the changes that it started from ({files})"));
     }
     for violation in &observed.violations {
         screen.put(BAD, "  ! ").put(PLAIN, one_line(&violation.path, 400));

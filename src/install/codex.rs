@@ -33,7 +33,8 @@ pub fn edits(scope: &Scope, command: &str, server: &Server) -> Result<Vec<Edit>>
         Scope::User => {
             variables.extend(provider_variables(&document::value(&settings_file(scope))?));
             let Settings { allow, backends, .. } = Settings::load(&server.home.settings)?;
-            variables.extend(allow.env.into_iter().chain(backends.into_values().flat_map(|it| it.env)));
+            variables
+                .extend(allow.env.into_iter().chain(backends.into_values().flat_map(|it| it.env)));
             directory()
         }
     };

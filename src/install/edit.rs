@@ -252,7 +252,7 @@ fn write(file: &Path, text: &str) -> Result<()> {
 fn remove_empty_directories(file: &Path) {
     let is_ours = |directory: &&Path| {
         let name = directory.file_name().and_then(|it| it.to_str());
-        matches!(name, Some("offshoot" | "skills" | ".claude" | ".codex" | ".agents"))
+        matches!(name, Some(super::SKILL_NAME | "skills" | ".claude" | ".codex" | ".agents"))
     };
     let _ = file.ancestors().skip(1).take_while(is_ours).try_for_each(fs::remove_dir);
 }

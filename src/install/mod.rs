@@ -25,7 +25,9 @@ use crate::store::Home;
 
 /// The name that the server is registered under.
 const NAME: &str = "offshoot";
-const SKILL: &str = include_str!("../../skills/offshoot/SKILL.md");
+/// Codex shows its model a skill's path and no description, so the name says what it is for.
+const SKILL_NAME: &str = "delegate-with-offshoot";
+const SKILL: &str = include_str!("../../skills/delegate-with-offshoot/SKILL.md");
 
 /// Longer than a child's default limit and its checks, so that one call can wait for both.
 const CALL_SECONDS: u32 = 3600;
@@ -117,5 +119,6 @@ pub fn registries(home: &Home) -> Edit {
 }
 
 fn skill(directory: &Path) -> Edit {
-    Edit { file: directory.join("skills/offshoot/SKILL.md"), content: Content::Whole(SKILL) }
+    let file = directory.join("skills").join(SKILL_NAME).join("SKILL.md");
+    Edit { file, content: Content::Whole(SKILL) }
 }

@@ -6,10 +6,10 @@ mod disk;
 mod journal;
 mod rebase;
 
-use std::fs::File;
-use std::path::Path;
 use std::collections::BTreeSet;
+use std::fs::File;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use bstr::ByteSlice;

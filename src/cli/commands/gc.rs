@@ -18,11 +18,15 @@ pub fn run(args: GcArgs, session: &Session) -> Result<Exit> {
     let agents = session.agents();
     let swept = agents.gc(&resolve_all(&agents, &args.children)?)?;
     session.print(&swept, |screen, swept| {
-        let (removed, freed) = (count(swept.removed.len(), "record"), swept.freed_bytes as f64 / 1e6);
+        let (removed, freed) =
+            (count(swept.removed.len(), "record"), swept.freed_bytes as f64 / 1e6);
         screen.line(PLAIN, format!("Deleted {removed}, and freed {freed:.1} MB."));
         if swept.unmerged > 0 {
             let kept = count(swept.unmerged, "record");
-            screen.line(DIM, format!("Kept {kept} with unmerged work; `offshoot gc CHILD` deletes one."));
+            screen.line(
+                DIM,
+                format!("Kept {kept} with unmerged work; `offshoot gc CHILD` deletes one."),
+            );
         }
         swept.problems.iter().for_each(|problem| _ = screen.line(BAD, problem));
     })?;

@@ -32,7 +32,9 @@ export const state = (card) => (card.status === "done" ? card.verdict : card.sta
 export const pill = (card) => h(`span.pill.${state(card)}`, state(card));
 export const title = (card) => card.name ?? card.task?.split("\n")[0] ?? card.id;
 export const count = (number, noun) => `${number.toLocaleString()} ${noun}${number === 1 ? "" : "s"}`;
-export const empty = (text) => h("p.empty", text);
+/** One of Offshoot's own remarks, with its `quoted` words as code. */
+export const marked = (text) => text.split("`").map((piece, position) => (position % 2 ? h("code", piece) : piece));
+export const empty = (text) => h("p.empty", marked(text));
 export const section = (heading, ...body) => h("section", h("h3", heading), body);
 
 export function duration(seconds) {

@@ -1,7 +1,7 @@
 // What a child claims, beside what Offshoot observed.
 
 import { link } from "./api.js";
-import { count, empty, h, hasEnded, section, state } from "./dom.js";
+import { count, empty, h, hasEnded, marked, section, state } from "./dom.js";
 
 export const lines = (added, removed) =>
   h("span.lines", h("ins", `+${added}`), " ", h("del", `−${removed}`));
@@ -32,7 +32,7 @@ function check({ command, exit_code, seconds, output, inconclusive, failed_on_sn
   return h("details.check", { open: kind !== "verified" },
     h("summary", h(`span.mark.${kind}`, mark), h("code", command),
       h("span.quiet", `exit ${exit_code} · ${seconds.toFixed(1)}s`)),
-    note && h("p.prose.quiet", note),
+    note && h("p.prose.quiet", marked(note)),
     h("pre", output.trimEnd() || "No output."));
 }
 
@@ -42,7 +42,7 @@ const change = ({ path, from, change, added, removed }) =>
     added === undefined ? h("span.quiet", "binary") : lines(added, removed));
 
 const remark = (kind, subject, why) =>
-  h("div.file", h(`span.mark.${kind}`, "!"), h("div", h("code", subject), h("p.quiet", why)));
+  h("div.file", h(`span.mark.${kind}`, "!"), h("div", h("code", subject), h("p.quiet", marked(why))));
 
 function observed(child) {
   const { checks, changes, violations, ignored, refused_hosts = [], inherited = [], unknown_locations = [] } = child.observed;
@@ -67,7 +67,7 @@ export function evidence(child) {
   const { usage, context } = child;
   const why = child.detail ?? child.cause;
   return [
-    why && h(`p.why.${state(child)}`, why),
+    why && h(`p.why.${state(child)}`, marked(why)),
     h("div.pair",
       h("div.panel.claimed", h("h2", "Claimed", h("small", "the child's own account")), claimed(child)),
       h("div.panel.observed", h("h2", "Observed", h("small", "what Offshoot saw for itself")), observed(child))),

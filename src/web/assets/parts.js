@@ -65,13 +65,13 @@ export function entry({ type, text: body = "", tool, input, is_error }) {
 
 function hunks(rows) {
   let [before, after] = [0, 0];
-  return h("div.hunks", h("table", rows.map((row) => {
+  return h("table", rows.map((row) => {
     const start = row.match(/^@@ -(\d+)\S* \+(\d+)/);
     if (start) [before, after] = [+start[1], +start[2]];
     const kind = { "+": "added", "-": "removed", " ": "same" }[row[0]] ?? "between";
     const [old, now] = [["same", "removed"].includes(kind) && before++, ["same", "added"].includes(kind) && after++];
     return h(`tr.${kind}`, h("th", old), h("th", now), h("td", row));
-  })));
+  }));
 }
 
 export function diff(part) {

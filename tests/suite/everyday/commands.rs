@@ -1,34 +1,13 @@
 //! The command line, with `shell` children.
 
-use std::io::{BufRead, BufReader, Read};
-use std::os::fd::OwnedFd;
+use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, kill_process};
-use rustix::pty::{self, OpenptFlags};
 use serde_json::json;
 
-use super::{assert_holds, exits, json_of, offshoot};
+use super::{assert_holds, exits, json_of, offshoot, on_a_terminal};
 use crate::support::{World, eventually};
-
-/// What a terminal would be sent by `offshoot`, once the user has typed `typed`.
-pub fn on_a_terminal(world: &World, line: &str, typed: &str) -> String {
-    let ours = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
-    pty::unlockpt(&ours).unwrap();
-    let name = pty::ptsname(&ours, Vec::new()).unwrap().into_string().unwrap();
-    let theirs =
-        || OwnedFd::from(std::fs::File::options().read(true).write(true).open(&name).unwrap());
-    let mut command = world.command();
-    command.args(shlex::split(line).unwrap()).env("TERM", "xterm");
-    let mut child = command.stdin(theirs()).stdout(theirs()).stderr(theirs()).spawn().unwrap();
-    drop(command);
-    rustix::io::write(&ours, typed.as_bytes()).unwrap();
-    let mut shown = Vec::new();
-    // The end of a terminal's output is an error.
-    let _ = std::fs::File::from(ours).read_to_end(&mut shown);
-    child.wait().unwrap();
-    String::from_utf8(shown).unwrap()
-}
 
 #[test]
 fn a_change_goes_from_run_to_merge_and_back() {

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{assert_holds, exits};
 use crate::support::programs::{self, finish};
-use crate::support::{Agent, Model, Step, World, codex_settings};
+use crate::support::{Agent, Gate, Model, Step, Terminal, World, codex_settings, eventually};
 
 /// A prompt that delegates a change, and then tries to merge it.
 fn delegation(model: &Model) -> String {
@@ -34,7 +34,7 @@ fn put_offshoot_on_path(world: &World) {
     world.env("PATH", format!("{directory}:{}", programs::path_with_tools()));
 }
 
-const SKILL: &str = "Use for an independent review";
+const SKILL: &str = "delegate-with-offshoot";
 
 each_agent!(after_install_only_merging_needs_approval_in);
 fn after_install_only_merging_needs_approval_in(host: Agent, world: World) {
@@ -128,4 +128,33 @@ fn doctors_advice_does_turn_claudes_forks_off() {
         assert_eq!(!model.requests("fork").is_empty(), is_on, "{settings}");
         assert_eq!(exits(1, &world, "doctor").contains("! claude forking"), is_on, "{settings}");
     }
+}
+
+#[test]
+#[ignore = "needs the npm tools"]
+fn interactive_claude_sleeps_through_a_wait_and_is_woken() {
+    let (world, model, gate, claude) =
+        (World::new(), Model::start(), Gate::default(), Agent::Claude);
+    claude.install(&world, &model);
+    let key = claude.api_key();
+    let first_run = json!({
+        "hasCompletedOnboarding": true,
+        "customApiKeyResponses": {"approved": [&key[key.len() - 20..]]},
+        "projects": {world.repo.to_str().unwrap(): {"hasTrustDialogAccepted": true}},
+    });
+    world.write(world.home.join(".claude.json"), first_run.to_string());
+    exits(0, &world, "install --yes --host claude");
+    let task = model.script("child", [Step::say("Slow and steady.").after(&gate)]);
+    let id = exits(0, &world, &format!("run -b claude -d --no-files '{task}'"));
+    let steps = [Step::offshoot("await_agent", json!({"ids": [id.trim()]})), Step::say("Asleep.")];
+    let mut command = claude.command(&world);
+    command.args(["--permission-mode", "default", &model.script("host", steps)]);
+
+    let _terminal = Terminal::start(command);
+
+    let host = || model.requests("host");
+    eventually("the call returns", || host().iter().any(|it| !it.tool_results().is_empty()));
+    assert_eq!(world.state.join("waits").read_dir().unwrap().count(), 1);
+    gate.open();
+    eventually("the host is woken", || host().iter().any(|it| it.contains("Slow and steady.")));
 }

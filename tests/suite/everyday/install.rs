@@ -5,8 +5,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 
 use serde_json::{Value, json};
 
-use super::commands::on_a_terminal;
-use super::{assert_holds, exits, json_of};
+use super::{assert_holds, exits, json_of, on_a_terminal};
 use crate::support::World;
 
 const CODEX: &str = "../home/.codex/config.toml";

@@ -1,6 +1,7 @@
 //! What people use: the command line, installing, the page and the linter; and the rest of MCP.
 
 mod commands;
+mod gemini;
 mod hosts;
 mod install;
 mod lint;
@@ -11,8 +12,8 @@ mod review;
 
 use serde_json::Value;
 
-use crate::support::World;
 use crate::support::programs::{Finished, finish};
+use crate::support::{Terminal, World};
 
 /// Runs `offshoot` with arguments that are quoted as in a shell.
 #[track_caller]
@@ -27,6 +28,15 @@ fn exits(code: i32, world: &World, line: &str) -> String {
     let output = finished.stdout + &finished.stderr;
     assert_eq!(finished.code, Some(code), "offshoot {line}\n{output}");
     output
+}
+
+/// What a terminal is sent by a command, to which the user types `keys`.
+fn on_a_terminal(world: &World, line: &str, keys: &str) -> String {
+    let mut command = world.command();
+    command.args(shlex::split(line).unwrap());
+    let mut terminal = Terminal::start(command);
+    terminal.press(keys);
+    terminal.finish()
 }
 
 #[track_caller]

@@ -32,7 +32,10 @@ fn the_exit_status_says_whether_there_are_findings() {
     // Longer than an overview's room for a result.
     reviewer(findings(&[["src/a.rs:1"; 150].as_slice(), &["src/gone.rs:9"]].concat()));
     let shown = exits(1, &world, "review -b canned");
-    assert_holds(&shown, &["high  src/a.rs:1\n  │ It is unused.", "src/gone.rs:9  (no such place)", "151 findings"]);
+    assert_holds(
+        &shown,
+        &["high  src/a.rs:1\n  │ It is unused.", "src/gone.rs:9  (no such place)", "151 findings"],
+    );
     reviewer("Looks fine.".into());
     assert_holds(&exits(3, &world, "review -b canned"), &["invalid_result"]);
 }
@@ -58,10 +61,16 @@ fn the_review_prompt_holds_a_call_that_works() {
     branch_with_work(&world);
     world.settings(&format!("backends.canned.command = {}", json!(["echo", findings(&[])])));
     let client = world.server();
-    let prompt = client.request("prompts/get", json!({"name": "review", "arguments": {"requirements": "Be \"quick\"."}}));
+    let prompt = client.request(
+        "prompts/get",
+        json!({"name": "review", "arguments": {"requirements": "Be \"quick\"."}}),
+    );
     let text = prompt["result"]["messages"][0]["content"]["text"].as_str().unwrap();
     let mut call: Value = text.split("\n\n").nth(1).unwrap().parse().unwrap();
-    assert_eq!([&call["inputs"]["diff"], &call["inputs"]["notes"]["requirements"]], ["main", "Be \"quick\"."]);
+    assert_eq!(
+        [&call["inputs"]["diff"], &call["inputs"]["notes"]["requirements"]],
+        ["main", "Be \"quick\"."]
+    );
     call["backend"] = "canned".into();
     assert_eq!(client.evidence(&client.run(call))["claimed"]["result"], json!({"findings": []}));
     assert_eq!(client.request("prompts/get", json!({"name": "other"}))["error"]["code"], -32602);

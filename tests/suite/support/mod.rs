@@ -8,6 +8,7 @@ mod https_proxy;
 mod model;
 pub mod programs;
 mod served;
+mod terminal;
 mod waiting;
 mod world;
 
@@ -17,6 +18,7 @@ pub use client::{Client, Era};
 pub use https_proxy::HttpsProxy;
 pub use model::{Entry, Gate, Model, Request, Step, Usage};
 pub use served::HttpServer;
+pub use terminal::Terminal;
 pub use waiting::eventually;
 pub use world::World;
 
