@@ -171,11 +171,7 @@ impl Plan {
     /// Refuses a backend that is missing or logged out, without starting it.
     pub fn check_ready(&self) -> Result<()> {
         self.program()?;
-        match self.backend {
-            BackendKind::Claude => claude::Account::load().map(drop),
-            BackendKind::Codex => codex::Account::load().map(drop),
-            BackendKind::Shell | BackendKind::Configured => Ok(()),
-        }
+        self.backend.check_login()
     }
 
     /// What the child gets of the user's login. Has the vendor's CLI refresh it if it is due.
@@ -205,6 +201,14 @@ impl Plan {
 
 impl BackendKind {
     pub const BUILT_IN: [Self; 3] = [Self::Claude, Self::Codex, Self::Shell];
+
+    pub fn check_login(self) -> Result<()> {
+        match self {
+            Self::Claude => claude::Account::load().map(drop),
+            Self::Codex => codex::Account::load().map(drop),
+            Self::Shell | Self::Configured => Ok(()),
+        }
+    }
 
     /// An agent keeps a conversation, reports its usage and can be steered in mid-turn.
     pub fn is_agent(self) -> bool {

@@ -6,5 +6,6 @@
 #[macro_use]
 mod support;
 
+mod everyday;
 mod real;
 mod shell;

@@ -9,7 +9,7 @@ use crate::support::{Client, World, eventually, programs};
 
 fn gc(world: &World, cards: &[&Value]) -> Value {
     let ids = cards.iter().map(|card| card["id"].as_str().unwrap());
-    programs::finish(world.command().arg("gc").args(ids)).success().parse().unwrap()
+    programs::finish(world.command().args(["gc", "--json"]).args(ids)).success().parse().unwrap()
 }
 
 fn entries(world: &World, directory: &str) -> Vec<PathBuf> {
@@ -88,7 +88,7 @@ fn an_explicit_removal_takes_unmerged_work_and_refuses_a_running_child() {
     let ended = client.run(json!({"task": "echo x > made", "repo": world.root.join("other")}));
     let running = client.spawn(json!({"name": "running", "task": "sleep 600"}));
     let refused = programs::finish(world.command().args(["gc", running["id"].as_str().unwrap()]));
-    assert_has(refused.stderr, "wrong_state:");
+    assert_has(refused.stderr, "Cancel it first");
     world.sh("git worktree remove ../other");
     assert_eq!(gc(&world, &[&ended])["removed"], json!([ended["id"]]));
     assert_eq!(names(&client), ["running"]);

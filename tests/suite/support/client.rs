@@ -72,7 +72,8 @@ impl Client {
             let meta = &mut params["_meta"];
             meta["io.modelcontextprotocol/protocolVersion"] = json!("2026-07-28");
             meta["io.modelcontextprotocol/clientInfo"] = client_info();
-            meta["io.modelcontextprotocol/clientCapabilities"] = json!({});
+            let capabilities = "io.modelcontextprotocol/clientCapabilities";
+            meta[capabilities] = meta.get(capabilities).cloned().unwrap_or(json!({}));
         }
         let mut connection = self.connection.lock().map_err(|error| error.to_string())?;
         connection.last_id += 1;

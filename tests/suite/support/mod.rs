@@ -1,20 +1,24 @@
 //! What the tests stand on: a private machine in a directory, a client, and a scripted model.
 
 mod agent;
+mod browser;
 mod client;
 pub mod http;
 mod https_proxy;
 mod model;
 pub mod programs;
 mod served;
+mod terminal;
 mod waiting;
 mod world;
 
 pub use agent::{Agent, codex_settings};
+pub use browser::Browser;
 pub use client::{Client, Era};
 pub use https_proxy::HttpsProxy;
 pub use model::{Entry, Gate, Model, Request, Step, Usage};
 pub use served::HttpServer;
+pub use terminal::Terminal;
 pub use waiting::eventually;
 pub use world::World;
 
