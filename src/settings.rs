@@ -1,5 +1,7 @@
 //! The user's `config.toml`, narrowed by the repository's.
 
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -10,6 +12,9 @@ use crate::backend::Configured;
 use crate::os::files;
 use crate::refusal::{Code, Refusal};
 use crate::request::{Caps, Fork};
+
+/// Claude Code's state file, the largest that is read, grows to tens of megabytes.
+const MAX_FILE_BYTES: u64 = 60 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -133,17 +138,32 @@ impl Settings {
         lower(&mut self.max_children, theirs.max_children, stated.contains_key("max_children"));
         lower(&mut self.max_tokens, theirs.max_tokens, stated.contains_key("max_tokens"));
         lower(&mut self.max_usd, theirs.max_usd, stated.contains_key("max_usd"));
+        lower(
+            &mut self.abandon_seconds,
+            theirs.abandon_seconds,
+            stated.contains_key("abandon_seconds"),
+        );
+        lower(&mut self.warm_mb, theirs.warm_mb, stated.contains_key("warm_mb"));
         if self.sandbox == SandboxChoice::Off && stated.contains_key("sandbox") {
             self.sandbox = theirs.sandbox;
         }
-        let silent_on = |key: &str| stated.get("allow").and_then(|allow| allow.get(key)).is_none();
-        let (ours, theirs) = (&mut self.allow, theirs.allow);
-        ours.forks.retain(|fork| theirs.forks.contains(fork));
-        ours.env.retain(|name| silent_on("env") || theirs.env.contains(name));
-        ours.network.retain(|host| silent_on("network") || theirs.network.contains(host));
-        ours.mcp.retain(|server| silent_on("mcp") || theirs.mcp.contains(server));
-        ours.repos.retain(|path| silent_on("repos") || theirs.repos.contains(path));
-        self.always.network.retain(|host| silent_on("network") || theirs.network.contains(host));
+        let states =
+            |table: &str, key: &str| stated.get(table).is_some_and(|it| it.get(key).is_some());
+        fn share<T: PartialEq>(ours: &mut Vec<T>, theirs: &[T], is_stated: bool) {
+            ours.retain(|it| !is_stated || theirs.contains(it));
+        }
+        let (allow, always) = (&mut self.allow, &mut self.always);
+        share(&mut allow.forks, &theirs.allow.forks, states("allow", "forks"));
+        share(&mut allow.env, &theirs.allow.env, states("allow", "env"));
+        share(&mut allow.network, &theirs.allow.network, states("allow", "network"));
+        share(&mut allow.mcp, &theirs.allow.mcp, states("allow", "mcp"));
+        share(&mut allow.repos, &theirs.allow.repos, states("allow", "repos"));
+        share(&mut always.read, &theirs.always.read, states("always", "read"));
+        // A repository that says only what may be asked for wants nothing more given unasked.
+        match states("always", "network") {
+            true => share(&mut always.network, &theirs.always.network, true),
+            false => share(&mut always.network, &theirs.allow.network, states("allow", "network")),
+        }
         Ok(self)
     }
 }
@@ -154,18 +174,29 @@ pub fn read_toml<T: DeserializeOwned>(file: &Path) -> Result<T> {
     Ok(toml::from_str(&text).map_err(|error| broken(file, error))?)
 }
 
-/// Reads a JSON file that a person wrote. A missing or blank file is `null`.
+/// Reads a JSON file that a person wrote, comments and all. A missing or blank file is `null`.
 pub fn read_json(file: &Path) -> Result<serde_json::Value> {
     match read_text(file)?.filter(|text| !text.trim().is_empty()) {
-        Some(text) => Ok(serde_json::from_str(&text).map_err(|error| broken(file, error))?),
+        Some(text) => {
+            let parsed = jsonc_parser::parse_to_serde_value(&text, &Default::default());
+            Ok(parsed.map_err(|error| broken(file, error))?)
+        }
         None => Ok(serde_json::Value::Null),
     }
 }
 
-/// Reads text as editors save it: UTF-8, or whatever a byte-order mark says.
+/// Reads text as editors save it: UTF-8 or whatever a byte-order mark says, with any line ending.
 pub fn read_text(file: &Path) -> Result<Option<String>> {
-    let bytes = files::if_present(std::fs::read(file)).map_err(|error| broken(file, error))?;
-    Ok(bytes.map(|bytes| encoding_rs::UTF_8.decode(&bytes).0.into_owned()))
+    let read = || {
+        let mut bytes = Vec::new();
+        // A repository's file may be a link to a device that never ends.
+        File::open(file)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+        let is_whole = bytes.len() as u64 <= MAX_FILE_BYTES;
+        is_whole.then_some(bytes).ok_or_else(|| io::Error::other("it is over 60 MB"))
+    };
+    let bytes = files::if_present(read()).map_err(|error| broken(file, error))?;
+    Ok(bytes
+        .map(|bytes| encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n").replace('\r', "\n")))
 }
 
 pub fn broken(file: &Path, error: impl std::fmt::Display) -> Refusal {

@@ -63,6 +63,21 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
         .map(|(_, name)| name)
 }
 
+/// One JSON value, even as JavaScript writes it: a string that was cut within an emoji ends in
+/// half a surrogate pair, which becomes U+FFFD.
+pub fn parse_json(bytes: &[u8]) -> Option<serde_json::Value> {
+    use regex::bytes::{Captures, Regex};
+    serde_json::from_slice(bytes).ok().or_else(|| {
+        static ESCAPE: std::sync::LazyLock<Regex> = std::sync::LazyLock::new(|| {
+            Regex::new(r"(?i-u)\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)").expect("it is valid")
+        });
+        let mended = ESCAPE.replace_all(bytes, |escape: &Captures| {
+            escape.get(1).map_or(&escape[0], |_| br"\ufffd").to_vec()
+        });
+        serde_json::from_slice(&mended).ok()
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

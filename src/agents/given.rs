@@ -219,6 +219,22 @@ impl Agents {
         })
     }
 
+    /// Refuses a review of children that would show it no change.
+    pub(super) fn check_subject(&self, plan: &Plan, given: &Given) -> Result<()> {
+        if given.diff.is_some() || !plan.role.as_ref().is_some_and(|role| role.reviews) {
+            return Ok(());
+        }
+        for id in &given.agents {
+            let record = self.store()?.get(id)?;
+            let differences = plan.repository.differences(&record.snapshot, record.result())?;
+            if differences.iter().any(|it| plan.shows_in_diff(&it.path)) {
+                return Ok(());
+            }
+        }
+        let problem = "there is nothing to review: no child in `inputs.agents` changed a file within `inputs.files`";
+        bail!(Refusal::invalid(problem, "Name a child with changes, or give `inputs.diff`"))
+    }
+
     /// A child of this repository whose result is final.
     pub(super) fn ended(&self, field: &str, id: &str, repository: &Repository) -> Result<Record> {
         let record = self.find(field, id)?;

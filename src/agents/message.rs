@@ -5,14 +5,16 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
-use super::{Agents, given, nested};
+use super::{Agents, Call, given, nested};
 use crate::context::prompt;
+use crate::host::Caller;
 use crate::os::fifo::Fifo;
 use crate::os::files;
 use crate::refusal::{Code, Refusal};
 use crate::request::arguments::MessageArgs;
 use crate::request::replies::Card;
 use crate::request::{Inputs, Plan};
+use crate::sandbox::{HostRule, expand_host_groups};
 use crate::store::{Message, MessageKind, Record, Store, Tenure};
 use crate::workspace::{Captured, Workspace};
 use crate::{evidence, merge, supervisor};
@@ -20,13 +22,33 @@ use crate::{evidence, merge, supervisor};
 const MAX_QUEUED_BYTES: usize = 8 << 20;
 
 impl Agents {
-    pub fn message(&self, args: &MessageArgs) -> Result<Card> {
+    pub fn message(&self, args: &MessageArgs, call: &Call) -> Result<Card> {
+        self.check_sender(&self.find("id", &args.id)?, &call.caller)?;
         loop {
             if let Some(card) = self.try_message(args)? {
                 return Ok(card);
             }
             std::thread::sleep(Duration::from_millis(5));
         }
+    }
+
+    /// Through a child that another caller started, this one could do what it may not.
+    fn check_sender(&self, record: &Record, caller: &Caller) -> Result<()> {
+        if self.spawner()?.is_some() {
+            return Ok(());
+        }
+        let plan = self.store()?.home.agent(&record.id).plan()?;
+        let rights = caller.rights(&self.directory, &plan.repository)?;
+        let always = self.settings(&plan.repository)?.always.network;
+        let always: Vec<HostRule> = expand_host_groups(&always).flat_map(str::parse).collect();
+        let is_online =
+            plan.confinement.hosts.iter().any(|host| !always.iter().any(|it| it.covers(host)));
+        if !plan.rights.is_within(&rights) || rights.is_offline && is_online {
+            let problem =
+                format!("child {} may read, run or reach what the caller may not", record.id);
+            bail!(Refusal::new(Code::NotAllowed, problem, "Spawn a new child `from` it"));
+        }
+        Ok(())
     }
 
     /// `None` while its supervisor is on its way out, or another message is resuming it.

@@ -166,6 +166,16 @@ impl Spawner {
         let mut rights = self.plan.rights.clone();
         rights.readable_within.push(self.plan.files.clone());
         rights.writable_within.push(self.plan.writable().clone());
+        let role = self.plan.role.as_ref();
+        if !role.is_some_and(|it| it.searches_web) {
+            rights.denied_tools.push("WebSearch".into());
+        }
+        if let Some(role) = role {
+            rights.denied_commands.extend(role.denied_commands().map(str::to_owned));
+            rights
+                .denied_tools
+                .extend(role.denied_tools.iter().filter(|it| it.starts_with("mcp__")).cloned());
+        }
         rights
     }
 }

@@ -28,8 +28,12 @@ impl Agents {
     ) -> Result<Plan> {
         let settings = self.settings(&repository)?;
         check_fork(args, &settings)?;
-        let role =
-            args.role.as_deref().map(|name| Role::find(name, &repository.root)).transpose()?;
+        // The user's agent files are not among what a child was given.
+        let role = args.role.as_deref().map(|name| match spawner {
+            Some(_) => Role::built_in(name),
+            None => Role::find(name, &repository.root),
+        });
+        let role = role.transpose()?;
         role.iter().try_for_each(|role| role.admit(args))?;
         given::check_commands("checks", &args.checks)?;
         let output_schema = args
@@ -88,14 +92,16 @@ impl Agents {
             given::check_allowed(&rights, "task", std::slice::from_ref(&args.task))?;
         }
         check_history(&args.inputs, &files, &rights)?;
+        check_web_search(role.as_ref(), &rights)?;
+        let host = spawner.map_or(caller.own_backend(), |it| it.plan.host);
         let plan = Plan {
-            confinement: self.confinement(&args.inputs, &settings, &rights)?,
-            mcp: self.servers(&args.inputs, backend, &settings, &repository)?,
+            confinement: self.confinement(&args.inputs, &settings, &rights, &repository)?,
+            mcp: args.inputs.mcp.clone(),
             budget: Budget::new(&args.limits, backend)?,
             inherit: args.inputs.inherit.clone(),
             ignored: given::ignored(&args.inputs.ignored, &repository, &files, &rights)?,
             warm_bytes: u64::from(settings.warm_mb) << 20,
-            host: caller.own_backend(),
+            host,
             fork: args.fork,
             heritage: Default::default(),
             checks: args.checks.clone(),
@@ -115,6 +121,7 @@ impl Agents {
             write,
             output_schema,
         };
+        self.check_servers(&plan, &settings)?;
         plan.check_ready()?;
         Ok(plan)
     }
@@ -145,18 +152,12 @@ impl Agents {
         Refusal::new(Code::NotAllowed, problem, remedy).unset(&format!("inputs.{kind}"))
     }
 
-    fn servers(
-        &self,
-        inputs: &Inputs,
-        backend: BackendKind,
-        settings: &Settings,
-        repository: &Repository,
-    ) -> Result<Vec<String>> {
-        for name in &inputs.mcp {
+    fn check_servers(&self, plan: &Plan, settings: &Settings) -> Result<()> {
+        for name in &plan.mcp {
             if !settings.allow.mcp.contains(name) {
                 bail!(self.not_allowed("mcp", name));
             }
-            if !backend.is_agent() {
+            if !plan.backend.is_agent() {
                 bail!(
                     Refusal::new(
                         Code::Unsupported,
@@ -166,9 +167,10 @@ impl Agents {
                     .unset("inputs.mcp")
                 );
             }
-            host::servers::find(name, &repository.root)?;
+            host::servers::find(name, &plan.repository.root, plan.host)?;
+            check_server_tools(plan, name)?;
         }
-        Ok(inputs.mcp.clone())
+        Ok(())
     }
 
     fn confinement(
@@ -176,6 +178,7 @@ impl Agents {
         inputs: &Inputs,
         settings: &Settings,
         rights: &Rights,
+        repository: &Repository,
     ) -> Result<Confinement> {
         for name in &inputs.env {
             if !settings.allow.env.contains(name) {
@@ -217,7 +220,7 @@ impl Agents {
         Ok(Confinement {
             mechanism: Mechanism::choose(settings.sandbox)?,
             readable: settings.always.read.clone(),
-            hidden: rights.hidden.clone(),
+            hidden: rights.hidden(&repository.root),
             hosts,
             variables: inputs.env.clone(),
         })
@@ -248,6 +251,38 @@ fn check_fork(args: &SpawnArgs, settings: &Settings) -> Result<()> {
             .into_iter()
             .fold(refusal, |it, other| it.set("fork", text::label(other)))
     )
+}
+
+/// Only the vendor in whose settings a server's tools are withheld can withhold them from a child.
+fn check_server_tools(plan: &Plan, name: &str) -> Result<()> {
+    let denied = plan.rights.denied_tools_of(name);
+    let filters = host::servers::codex_filters(name, plan.host)?;
+    let enforcer = match (&denied[..], filters.is_empty()) {
+        ([], true) => return Ok(()),
+        ([], false) if !filters.contains_key("enabled") => Some(BackendKind::Codex),
+        (_, true) if !denied.contains(&"*") => Some(BackendKind::Claude),
+        _ => None,
+    };
+    let refuse = |what: &str, remedy: &str| {
+        let problem = format!("`inputs.mcp` names {name}, {what} the caller may not use");
+        Refusal::new(Code::NotAllowed, problem, remedy)
+    };
+    match enforcer {
+        Some(backend) if backend == plan.backend => Ok(()),
+        Some(backend) => bail!(
+            refuse("some of whose tools", "Use the backend that can withhold them")
+                .set("backend", backend.to_string())
+        ),
+        None => bail!(refuse("which", "Leave it out").unset("inputs.mcp")),
+    }
+}
+
+fn check_web_search(role: Option<&Role>, rights: &Rights) -> Result<()> {
+    if role.is_some_and(|it| it.searches_web) && rights.denies_tool("WebSearch") {
+        let problem = "`role` names one that searches the web, which the caller may not";
+        bail!(Refusal::new(Code::NotAllowed, problem, "Use another").set("role", "explore"));
+    }
+    Ok(())
 }
 
 /// History holds every file that there has ever been.

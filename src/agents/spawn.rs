@@ -78,7 +78,7 @@ impl Agents {
             source,
             &store.home.scratch(),
         )?;
-        let estimate = forking.as_ref().map(|it| it.check_budget(spare_tokens)).transpose()?;
+        forking.iter().try_for_each(|it| it.check_budget(spare_tokens))?;
         if let Some(mind) =
             forking.as_ref().and_then(Forking::mind).filter(|_| args.model.is_none())
             && (args.fork == Fork::Full || plan.model.is_none())
@@ -95,7 +95,8 @@ impl Agents {
         let mut record = Record::new(AgentId::generate()?, &plan, snapshot, task);
         (record.name, record.fingerprint) =
             (args.name.clone(), fingerprint(args, &plan.repository)?);
-        record.account = account;
+        (record.account, record.fork_tokens) =
+            (account, forking.as_ref().map_or(0, |it| it.tokens));
         if let Some(spawner) = spawner.map(|it| it.record) {
             (record.origin, record.spawners) =
                 (spawner.origin, [spawner.spawners, vec![spawner.id]].concat());
@@ -108,7 +109,7 @@ impl Agents {
             plan.from = Some(from.id);
         }
         self.patron()?.adopt(&store.home, &mut record);
-        let enrolled = self.enrol(&record, &mut plan, forking.zip(estimate), args.key.as_deref());
+        let enrolled = self.enrol(&record, &mut plan, forking.as_ref(), args.key.as_deref());
         if let Ok(Some(tenure)) = enrolled {
             supervisor::launch(store, &record.id, tenure)?;
             return Ok(record.id);
@@ -143,6 +144,7 @@ impl Agents {
             }
         };
         given::check_diff(plan, &given, &snapshot, &plan.files)?;
+        self.check_subject(plan, &given)?;
         Ok((snapshot, given))
     }
 
@@ -152,18 +154,22 @@ impl Agents {
         &self,
         record: &Record,
         plan: &mut Plan,
-        forking: Option<(Forking, u64)>,
+        forking: Option<&Forking>,
         key: Option<&str>,
     ) -> Result<Option<Tenure>> {
         let store = self.store()?;
         let agent = store.home.agent(&record.id);
         files::create_private_dir(&agent.0)?;
         let tenure = Tenure::try_take(&agent)?;
-        if let Some((forking, estimate)) = forking {
-            plan.heritage = forking.hand_over(&agent, plan.model.as_deref(), estimate)?;
+        if let Some(forking) = forking {
+            plan.heritage = forking.hand_over(&agent, plan.model.as_deref())?;
         }
         agent.save_plan(plan)?;
         plan.repository.keep(&format!("{}/snapshot", record.id), &record.snapshot)?;
+        // Calls that came together have each been admitted without knowing of the others.
+        let _turn = files::lock(&store.home.lock("enrolment"))?;
+        let spare_tokens = plan.caps.admit(&store.spend(&record.account)?, 1)?;
+        forking.iter().try_for_each(|it| it.check_budget(spare_tokens))?;
         Ok(store.insert(record, &plan.repository.common_dir, key)?.then_some(tenure).flatten())
     }
 

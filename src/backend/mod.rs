@@ -114,8 +114,8 @@ impl Effects {
         use bstr::ByteSlice;
         let mut objects = Vec::new();
         for line in lines.lines().filter(|line| !line.trim().is_empty()) {
-            match serde_json::from_slice(line) {
-                Ok(object @ Value::Object(_)) => objects.push(object),
+            match text::parse_json(line) {
+                Some(object @ Value::Object(_)) => objects.push(object),
                 _ => self.notice(text::clip(&line.to_str_lossy(), 2000)),
             }
         }

@@ -63,7 +63,7 @@ pub(super) fn sweep(store: &Store, limits: &Cleanup, swept: &mut Swept) -> Resul
         views.filter(|it| super::is_older(it, HOUR)).for_each(|view| swept.delete(&view));
     }
     let (expired, others): (Vec<_>, Vec<_>) =
-        candidates.into_iter().partition(|it| it.age >= DAY * limits.keep_days);
+        candidates.into_iter().partition(|it| it.age >= it.grace.max(DAY * limits.keep_days));
     for Candidate { id, age, .. } in &expired {
         remove_idle(store, id, *age, swept);
     }

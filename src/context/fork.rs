@@ -44,6 +44,8 @@ pub struct Forking<'a> {
     backend: BackendKind,
     note: Option<String>,
     budget: &'a Budget,
+    /// About how many tokens its first request takes.
+    pub tokens: u64,
 }
 
 impl<'a> Forking<'a> {
@@ -56,8 +58,15 @@ impl<'a> Forking<'a> {
         scratch: &Path,
     ) -> Result<Option<Self>> {
         check_mode(fork, inputs, backend)?;
-        let mut forking =
-            Self { conversation: None, text: String::new(), fork, backend, note: None, budget };
+        let mut forking = Self {
+            conversation: None,
+            text: String::new(),
+            fork,
+            backend,
+            note: None,
+            budget,
+            tokens: 0,
+        };
         if fork == Fork::Fresh {
             return Ok(None);
         }
@@ -67,7 +76,7 @@ impl<'a> Forking<'a> {
                 Speaker::Assistant => render(Said::Assistant(it.text.clone())),
             };
             forking.text = inputs.messages.iter().map(speak).collect();
-            return Ok(Some(forking));
+            return forking.estimated();
         }
         let turns = inputs.turns.map(|count| count as usize);
         forking.conversation = match from {
@@ -79,7 +88,7 @@ impl<'a> Forking<'a> {
                     let inherited = files::if_present(std::fs::read_to_string(agent.rendered()))?;
                     forking.text = inherited.filter(|_| turns.is_none()).unwrap_or_default()
                         + &recap(&agent, turns)?;
-                    return Ok(Some(forking));
+                    return forking.estimated();
                 }
             },
             None => caller.conversation(scratch)?,
@@ -92,7 +101,12 @@ impl<'a> Forking<'a> {
                 "{asked} turns were asked for, and {found} are whole in the conversation"
             ));
         }
-        Ok(Some(forking))
+        forking.estimated()
+    }
+
+    fn estimated(self) -> Result<Option<Self>> {
+        let said = self.conversation.as_ref().map_or(Ok(0), Conversation::estimate)?;
+        Ok(Some(Self { tokens: said + self.text.len() as u64 / 4, ..self }))
     }
 
     fn native(&self) -> Option<&Conversation> {
@@ -103,10 +117,9 @@ impl<'a> Forking<'a> {
         self.native().map(|it| it.mind.clone())
     }
 
-    /// Refuses a fork that cannot afford its own first request. Returns the estimate, in tokens.
-    pub fn check_budget(&self, spare_tokens: u64) -> Result<u64> {
-        let tokens = self.conversation.as_ref().map_or(Ok(0), Conversation::estimate)?
-            + self.text.len() as u64 / 4;
+    /// Refuses a fork that cannot afford its own first request.
+    pub fn check_budget(&self, spare_tokens: u64) -> Result<()> {
+        let tokens = self.tokens;
         let is_cached =
             self.fork == Fork::Full && self.native().is_some_and(|it| it.prefix_fault.is_none());
         let usd = tokens as f64 / 1e6 * if is_cached { CACHED_PRICE } else { UNCACHED_PRICE };
@@ -121,7 +134,7 @@ impl<'a> Forking<'a> {
             _ if self.native().is_none() && tokens > MAX_RENDERED_TOKENS => {
                 "what any model can read".into()
             }
-            _ => return Ok(tokens),
+            _ => return Ok(()),
         };
         let problem = format!("the conversation to fork is about {tokens} tokens, over {over}");
         let refusal = Refusal::new(Code::TooLarge, problem, "Fork less of it, or raise the limit");
@@ -129,12 +142,7 @@ impl<'a> Forking<'a> {
     }
 
     /// Writes it into the child's directory and manifest.
-    pub fn hand_over(
-        &self,
-        agent: &AgentFiles,
-        model: Option<&str>,
-        tokens: u64,
-    ) -> Result<Heritage> {
+    pub fn hand_over(&self, agent: &AgentFiles, model: Option<&str>) -> Result<Heritage> {
         let mut heritage = Heritage {
             fidelity: Fidelity::Rendered,
             note: self.note.clone(),
@@ -161,8 +169,9 @@ impl<'a> Forking<'a> {
         out.write_all(self.text.as_bytes())?;
         out.flush()?;
         let note = format!(
-            "{}, about {tokens} tokens. It carries whatever its parent read or was told, whitelisted or not",
-            text::label(heritage.fidelity)
+            "{}, about {} tokens. It carries whatever its parent read or was told, whitelisted or not",
+            text::label(heritage.fidelity),
+            self.tokens
         );
         manifest::add(
             agent,

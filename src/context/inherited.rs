@@ -3,19 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use crate::backend::BackendKind;
-use crate::git::Repository;
 use crate::host::{claude, codex};
 use crate::os::files;
-use crate::request::Inherit;
+use crate::request::{Inherit, Plan};
 
 const MAX_DEPTH: u32 = 6;
 
-/// Each file by its name in `$OFFSHOOT_INPUTS`, from the given host's directory or else from both.
-pub fn locate(
-    what: Inherit,
-    host: Option<BackendKind>,
-    repository: &Repository,
-) -> Vec<(String, PathBuf)> {
+/// Each file that the caller may read, by its name in `$OFFSHOOT_INPUTS`, from the caller's own
+/// host's directory or else from both.
+pub fn locate(what: Inherit, plan: &Plan) -> Vec<(String, PathBuf)> {
+    let Plan { host, repository, .. } = plan;
     let (claude, codex, home) = (claude::directory(), codex::directory(), files::user_home());
     let project =
         claude::project_directory(repository.common_dir.parent().unwrap_or(&repository.root));
@@ -39,9 +36,17 @@ pub fn locate(
     for (_, name, path) in places.into_iter().filter(|it| host.is_none_or(|host| host == it.0)) {
         collect(name.to_owned(), &path, MAX_DEPTH, &mut found);
     }
+    found.retain(|(_, path)| path.canonicalize().is_ok_and(|real| is_readable(&real, plan)));
     found.sort();
     found.dedup_by(|later, earlier| later.0 == earlier.0);
     found
+}
+
+fn is_readable(real: &Path, plan: &Plan) -> bool {
+    match real.strip_prefix(&plan.repository.root) {
+        Ok(inside) => plan.rights.can_read(inside.as_os_str().as_encoded_bytes()),
+        Err(_) => !plan.rights.hides(real),
+    }
 }
 
 /// Links are followed, since people keep these in a repository of dotfiles. Hidden files, such as

@@ -87,7 +87,7 @@ impl Supplier<'_> {
         }
         for what in self.plan.inherit.iter().filter(|_| message.kind == MessageKind::Task) {
             let mut room = MAX_INHERITED_BYTES;
-            for (name, path) in inherited::locate(*what, self.plan.host, &self.plan.repository) {
+            for (name, path) in inherited::locate(*what, self.plan) {
                 let Some(left) = room.checked_sub(path.metadata()?.len()) else {
                     bail!("`inputs.inherit` is over 50 MB, at {}", path.display());
                 };

@@ -6,11 +6,12 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::{Mind, claude, codex};
 use crate::backend::{BackendKind, Seed};
+use crate::text;
 
 /// One thing that happened, in no vendor's format. Hidden reasoning is never one.
 pub enum Said {
@@ -38,8 +39,8 @@ pub(super) struct Row {
     pub file: usize,
     pub offset: u64,
     pub length: usize,
-    /// A JSON pointer to the row within its line.
-    pub within: String,
+    /// A JSON pointer to the row within those bytes.
+    pub within: &'static str,
 }
 
 pub struct Conversation {
@@ -95,8 +96,8 @@ impl Conversation {
     pub(super) fn value(&self, row: &Row) -> Result<Value> {
         let mut line = vec![0; row.length];
         self.files[row.file].read_exact_at(&mut line, row.offset)?;
-        let mut line: Value = serde_json::from_slice(&line)?;
-        Ok(line.pointer_mut(&row.within).map(Value::take).unwrap_or_default())
+        let mut line = text::parse_json(&line).context("the transcript changed as it was read")?;
+        Ok(line.pointer_mut(row.within).map(Value::take).unwrap_or_default())
     }
 
     fn each(&self, mut visit: impl FnMut(Said) -> Result<()>) -> Result<()> {

@@ -3,6 +3,7 @@
 pub mod claude;
 pub mod codex;
 mod conversation;
+mod patterns;
 mod rights;
 pub mod servers;
 

@@ -1,9 +1,11 @@
 //! What a caller may not do, and so neither may its children.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use wildmatch::WildMatch;
 
+use super::patterns;
 use crate::request::Globs;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -16,6 +18,7 @@ pub(super) enum Access {
 
 /// Paths are from the repository root. The default forbids nothing.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Rights {
     /// Directories and files, of which the longest that holds a path decides. "" is the root.
     pub(super) trees: Vec<(String, Access)>,
@@ -24,14 +27,33 @@ pub struct Rights {
     /// Whitelists that all must match: those of an ancestor child, or of a role.
     pub readable_within: Vec<Globs>,
     pub writable_within: Vec<Globs>,
-    /// Unreadable paths outside the repository.
-    pub hidden: Vec<PathBuf>,
+    /// Absolute globs for what is unreadable outside the repository.
+    pub(super) hidden: Vec<String>,
     /// Patterns of commands, in which `*` stands for anything.
     pub denied_commands: Vec<String>,
+    /// Patterns of other tools, by Claude Code's names.
+    pub denied_tools: Vec<String>,
     pub is_offline: bool,
 }
 
 impl Rights {
+    /// `denied` are absolute globs.
+    pub(super) fn deny_reading(&mut self, root: &Path, mut denied: Vec<String>) {
+        self.unreadable = patterns::within(root, &denied);
+        denied.retain(|pattern| !Path::new(pattern).starts_with(root));
+        self.hidden = denied;
+    }
+
+    /// The unreadable paths outside the repository at `root`.
+    pub fn hidden(&self, root: &Path) -> Vec<PathBuf> {
+        self.hidden.iter().flat_map(|pattern| patterns::outside(root, pattern)).collect()
+    }
+
+    /// Whether a real path outside the repository is unreadable.
+    pub fn hides(&self, path: &Path) -> bool {
+        self.hidden.iter().any(|pattern| patterns::holds(pattern, path))
+    }
+
     fn access(&self, path: &[u8]) -> Access {
         let holds = |tree: &str| {
             tree.is_empty()
@@ -64,6 +86,31 @@ impl Rights {
             && self.trees.iter().all(|it| it.1 != Access::Deny)
     }
 
+    /// Whether these rights let nothing be read or run that `other` denies. Edits are judged when
+    /// they are merged.
+    pub fn is_within(&self, other: &Self) -> bool {
+        let includes =
+            |ours: &[String], theirs: &[String]| theirs.iter().all(|it| ours.contains(it));
+        let mut trees = self.trees.iter().chain(&other.trees).map(|(tree, _)| tree.as_bytes());
+        trees.all(|it| other.access(it) != Access::Deny || self.access(it) == Access::Deny)
+            && includes(self.unreadable.patterns(), other.unreadable.patterns())
+            && includes(&self.hidden, &other.hidden)
+            && includes(&self.denied_commands, &other.denied_commands)
+            && includes(&self.denied_tools, &other.denied_tools)
+    }
+
+    pub fn denies_tool(&self, tool: &str) -> bool {
+        self.denied_tools.iter().any(|rule| WildMatch::new(rule).matches(tool))
+    }
+
+    /// The patterns of an MCP server's denied tools.
+    pub fn denied_tools_of(&self, server: &str) -> Vec<&str> {
+        let server = server.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+        let rules = self.denied_tools.iter().filter_map(|rule| rule.strip_prefix("mcp__"));
+        let rules = rules.map(|rule| rule.split_once("__").unwrap_or((rule, "*")));
+        rules.filter(|(named, _)| WildMatch::new(named).matches(&server)).map(|it| it.1).collect()
+    }
+
     pub fn is_read_only(&self) -> bool {
         !self.trees.is_empty() && self.trees.iter().all(|it| it.1 != Access::Write)
     }
@@ -82,60 +129,32 @@ impl Rights {
 
     /// The rule that denies one of the commands in `script`, as far as they are spelled out.
     pub fn rule_against(&self, script: &str) -> Option<&str> {
-        const WRAPPERS: &str =
-            "! { if then else elif do while until time exec command env sudo nohup nice xargs";
-        let is_prelude =
-            |word: &&str| word.contains('=') || WRAPPERS.split(' ').any(|it| it == *word);
-        let commands = script.split([';', '&', '|', '\n', '(', ')', '`']).flat_map(|piece| {
-            let words = || piece.split_whitespace();
-            [
-                words().collect::<Vec<_>>().join(" "),
-                words().skip_while(is_prelude).collect::<Vec<_>>().join(" "),
-            ]
-        });
-        let commands: Vec<_> =
-            commands.chain([script.trim().to_owned()]).filter(|it| !it.is_empty()).collect();
+        const WRAPPERS: &str = "! { if then else elif do while until time exec command env sudo \
+            nohup nice xargs timeout stdbuf";
+        let is_prelude = |word: &&str| {
+            word.contains('=')
+                || word.starts_with(|c: char| c == '-' || c.is_ascii_digit())
+                || WRAPPERS.split(' ').any(|it| it == *word)
+        };
+        let script = script.replace("\\\n", "");
         let denies = |rule: &&String| {
             // `git push *` and the older `git push:*` also cover a bare `git push`.
-            let stem = rule.strip_suffix(":*").or(rule.strip_suffix(" *"));
-            let forms = stem
-                .map_or(vec![rule.to_string()], |stem| vec![stem.to_owned(), format!("{stem} *")]);
-            forms
-                .iter()
-                .any(|form| commands.iter().any(|it| wildmatch::WildMatch::new(form).matches(it)))
+            let forms = match rule.strip_suffix(":*").or(rule.strip_suffix(" *")) {
+                Some(stem) => vec![WildMatch::new(stem), WildMatch::new(&format!("{stem} *"))],
+                None => vec![WildMatch::new(rule)],
+            };
+            let is_denied = |command: &str| forms.iter().any(|form| form.matches(command));
+            let pieces = script.split([';', '&', '|', '\n', '(', ')', '`']);
+            is_denied(script.trim())
+                || pieces.map(|it| it.split_whitespace().collect::<Vec<_>>()).any(|words| {
+                    let start = words.iter().take_while(|word| is_prelude(word)).count();
+                    [&words[..], &words[start..]]
+                        .iter()
+                        .any(|it| !it.is_empty() && is_denied(&it.join(" ")))
+                })
         };
         self.denied_commands.iter().find(denies).map(String::as_str)
     }
-}
-
-/// The globs from `root` that an absolute glob amounts to within it.
-pub(super) fn within(root: &std::path::Path, pattern: &str) -> Option<String> {
-    let mut parts = pattern.split('/').filter(|part| !part.is_empty()).peekable();
-    for name in root.iter().skip(1) {
-        match parts.peek() {
-            // The pattern names a directory above the root.
-            None => return Some("**".into()),
-            Some(&"**") => break,
-            Some(part) if !wildmatch::WildMatch::new(part).matches(&name.to_string_lossy()) => {
-                return None;
-            }
-            Some(_) => parts.next(),
-        };
-    }
-    Some(parts.collect::<Vec<_>>().join("/"))
-        .map(|rest| if rest.is_empty() { "**".into() } else { rest })
-}
-
-/// Matches what the patterns match, and everything inside it. One that cannot be read is taken
-/// literally.
-pub(super) fn denial(patterns: impl IntoIterator<Item = String>) -> Globs {
-    let is_valid = |pattern: &String| Globs::try_from(vec![pattern.clone()]).is_ok();
-    let sound = patterns
-        .into_iter()
-        .map(|it| if is_valid(&it) { it } else { globset::escape(&it) })
-        .filter(is_valid);
-    let both = sound.flat_map(|pattern| [format!("./{pattern}"), format!("./{pattern}/")]);
-    both.collect::<Vec<_>>().try_into().unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -153,6 +172,8 @@ mod tests {
             ("cargo test && A=1 git  push -f", true),
             ("echo $(curl x)", true),
             ("if true; then curl x; fi", true),
+            ("timeout -k 1 30s curl x", true),
+            ("git \\\n  push", true),
             ("git pushover; echo curl", false),
         ] {
             assert_eq!(rights.rule_against(script).is_some(), denied, "{script}");

@@ -5,9 +5,10 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, bail};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::{claude, codex, text_of};
+use crate::backend::BackendKind;
 use crate::os;
 use crate::refusal::Refusal;
 use crate::settings::{read_json, read_toml};
@@ -18,20 +19,37 @@ pub enum Definition {
     Remote { url: String, kind: String, headers: BTreeMap<String, String> },
 }
 
-/// Only the user's own files count: a repository's `.mcp.json` could name any command.
-pub fn find(name: &str, root: &Path) -> Result<Definition> {
+/// The keys by which Codex's settings withhold a server's tools.
+const CODEX_FILTERS: [&str; 3] = ["enabled", "enabled_tools", "disabled_tools"];
+
+/// Those of a server's settings in Codex that withhold tools, unless the `host` is another.
+pub fn codex_filters(name: &str, host: Option<BackendKind>) -> Result<Map<String, Value>> {
+    if host == Some(BackendKind::Claude) {
+        return Ok(Map::new());
+    }
+    let settings = codex_settings()?;
+    let mut filters = settings["mcp_servers"][name].as_object().cloned().unwrap_or_default();
+    filters.retain(|key, value| CODEX_FILTERS.contains(&key.as_str()) && *value != true);
+    Ok(filters)
+}
+
+fn codex_settings() -> Result<Value> {
+    read_toml(&codex::directory().join("config.toml"))
+}
+
+/// Only the user's own files count: a repository's `.mcp.json` could name any command. Where both
+/// hosts know the name, it means the server of `host`.
+pub fn find(name: &str, root: &Path, host: Option<BackendKind>) -> Result<Definition> {
     if name == "offshoot" {
         return Ok(Definition::Offshoot);
     }
-    let (claude, codex) = (
-        read_json(&claude::state_file())?,
-        read_toml::<Value>(&codex::directory().join("config.toml"))?,
-    );
-    let tables = [
+    let (claude, codex) = (read_json(&claude::state_file())?, codex_settings()?);
+    let mut tables = [
         &claude["projects"][&*root.to_string_lossy()]["mcpServers"],
         &claude["mcpServers"],
         &codex["mcp_servers"],
     ];
+    tables.rotate_right(usize::from(host == Some(BackendKind::Codex)));
     let server = tables.into_iter().find_map(|table| table.get(name)).unwrap_or(&Value::Null);
     let pairs = |key: &str| {
         let entries = server[key].as_object().into_iter().flatten();

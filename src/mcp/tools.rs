@@ -79,7 +79,7 @@ pub static ALL: &[Tool] = &[
         effect: Effect::ManagesChildren,
         input: schema::input::<MessageArgs>,
         output: schema::output::<Card>,
-        run: |agents, args, _| typed(args, |args| agents.message(args)),
+        run: |agents, args, call| typed(args, |args| agents.message(args, call)),
     },
     Tool {
         name: "cancel_agent",

@@ -76,15 +76,18 @@ pub struct Caps {
 }
 
 impl Caps {
+    /// The cap on spend that leaves no room for another request.
+    pub fn reached(&self, spend: &Spend) -> Option<&'static str> {
+        let caps =
+            [("max_tokens", spend.tokens >= self.tokens), ("max_usd", spend.usd >= self.usd)];
+        caps.into_iter().find_map(|(name, is_reached)| is_reached.then_some(name))
+    }
+
     /// Refuses a further run if there is no room for it. Returns the tokens that are left.
     pub fn admit(&self, spend: &Spend, new_children: u32) -> Result<u64> {
-        let caps = [
-            ("max_children", spend.children + new_children > self.children),
-            ("max_tokens", spend.tokens >= self.tokens),
-            ("max_usd", spend.usd >= self.usd),
-        ];
-        if let Some((name, _)) = caps.into_iter().find(|it| it.1) {
-            let Spend { children, tokens, usd } = spend;
+        let is_crowded = new_children > 0 && spend.children + new_children > self.children;
+        if let Some(name) = is_crowded.then_some("max_children").or(self.reached(spend)) {
+            let Spend { children, tokens, usd, .. } = spend;
             let problem = format!(
                 "this parent has reached `{name}`: {children} children, {tokens} tokens and ${usd:.2} in 24 hours"
             );
@@ -94,7 +97,7 @@ impl Caps {
                 "Ask the user to raise it in Offshoot's settings"
             ));
         }
-        Ok(self.tokens - spend.tokens)
+        Ok((self.tokens - spend.tokens).saturating_sub(spend.promised_tokens))
     }
 }
 

@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 
 use super::Role;
 use crate::backend::BackendKind;
+use crate::host::claude;
 use crate::settings;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -40,7 +41,6 @@ pub fn read(path: &Path) -> Result<Role> {
 }
 
 fn markdown(text: &str) -> Result<Role> {
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let lines: Vec<_> = text.lines().collect();
     let is_fence = |line: &&str| line.trim() == "---";
     let Some(start) =
@@ -61,7 +61,7 @@ fn markdown(text: &str) -> Result<Role> {
         parse(yaml(str::to_owned)).or_else(|fault| parse(yaml(quote_prose)).map_err(|_| fault));
     let fields = fields
         .map_err(|fault| anyhow!("{}", fault.to_string().lines().next().unwrap_or_default()))?;
-    role(&fields.unwrap_or_default(), &lines[end + 1..].join("\n"), BackendKind::Claude, &text)
+    role(&fields.unwrap_or_default(), &lines[end + 1..].join("\n"), BackendKind::Claude, text)
 }
 
 fn quote_prose(line: &str) -> String {
@@ -93,15 +93,21 @@ fn role(
         Ok(Some(items.iter().map(|it| it.trim().to_owned()).filter(|it| !it.is_empty()).collect()))
     };
     let forks = list("forks")?.map(|names| serde_json::from_value(names.into())).transpose();
+    let tool_list = |key: &str| -> Result<Option<Vec<String>>> {
+        let rules = |joined: String| {
+            claude::split_rules(&joined).filter(|it| !it.is_empty()).map(str::to_owned).collect()
+        };
+        Ok(list(key)?.map(|items| rules(items.join(","))))
+    };
     // Codex's files have a `tools` table of their own, which names no child's tool.
-    let tools = if vendor == BackendKind::Claude { list("tools")? } else { None };
+    let tools = if vendor == BackendKind::Claude { tool_list("tools")? } else { None };
     let mut role = Role {
         name: text("name").unwrap_or_default(),
         instructions: instructions.trim().to_owned(),
         forks: forks.map_err(|_| wrong("forks", "some of fresh, partial and full"))?,
         why: text("why"),
         tools: tools.filter(|tools| !tools.iter().any(|it| it == "*")),
-        denied_tools: list("disallowedTools")?.unwrap_or_default(),
+        denied_tools: tool_list("disallowedTools")?.unwrap_or_default(),
         write: list("write")?,
         output_schema: fields.get("output_schema").filter(|it| it.is_object()).cloned(),
         model: text("model")

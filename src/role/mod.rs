@@ -49,12 +49,20 @@ impl Role {
     /// The project's file wins over the user's, and either over the built-in role, whose
     /// restrictions still hold.
     pub fn find(name: &str, root: &Path) -> Result<Self> {
+        Self::among(name, agent_files(root))
+    }
+
+    pub fn built_in(name: &str) -> Result<Self> {
+        Self::among(name, [])
+    }
+
+    fn among(name: &str, files: impl IntoIterator<Item = PathBuf>) -> Result<Self> {
         let is_named = |other: &str| other.eq_ignore_ascii_case(name.trim());
         let built_in = BUILT_IN.map(file::built_in).into_iter().collect::<Result<Vec<_>>>()?;
         let (mut names, mut broken): (Vec<_>, Vec<_>) =
             (built_in.iter().map(|it| it.name.clone()).collect(), Vec::new());
         let built_in = built_in.into_iter().find(|role| is_named(&role.name));
-        for path in agent_files(root) {
+        for path in files {
             let stem = path.file_stem().unwrap_or_default().to_string_lossy();
             match file::read(&path) {
                 Ok(role) if is_named(&role.name) || is_named(&stem) => {
@@ -89,6 +97,7 @@ impl Role {
 
     fn within(self, built_in: Option<Self>) -> Self {
         let Some(outer) = built_in else { return self };
+        let searches_web = outer.searches_web && self.allows_tool("WebSearch");
         let forks = match (self.forks, outer.forks) {
             (Some(own), Some(outer)) => {
                 Some(own.into_iter().filter(|fork| outer.contains(fork)).collect())
@@ -98,10 +107,10 @@ impl Role {
         Self {
             forks,
             why: self.why.or(outer.why),
-            write: self.write.or(outer.write),
+            write: outer.write.clone().filter(Vec::is_empty).or(self.write).or(outer.write),
             output_schema: self.output_schema.or(outer.output_schema),
             reviews: self.reviews || outer.reviews,
-            searches_web: outer.searches_web,
+            searches_web,
             ..self
         }
     }
@@ -109,6 +118,13 @@ impl Role {
     pub fn allows_tool(&self, tool: &str) -> bool {
         let names = |list: &[String]| list.iter().any(|it| it.split('(').next() == Some(tool));
         self.tools.as_deref().is_none_or(names) && !self.denied_tools.iter().any(|it| it == tool)
+    }
+
+    /// The patterns of the commands that it may not run.
+    pub fn denied_commands(&self) -> impl Iterator<Item = &str> {
+        let named =
+            self.denied_tools.iter().filter_map(|it| it.strip_prefix("Bash(")?.strip_suffix(')'));
+        named.chain((!self.allows_tool("Bash")).then_some("*"))
     }
 
     /// Refuses a call that this role cannot serve.

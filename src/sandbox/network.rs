@@ -18,6 +18,17 @@ pub fn expand_host_groups(names: &[String]) -> impl Iterator<Item = &str> {
     names.iter().flat_map(|name| if name == REGISTRIES_NAME { REGISTRIES } else { name }.split(' '))
 }
 
+/// Not this machine, its network, a cloud's metadata service or a VPN's shared range.
+pub fn is_public(ip: IpAddr) -> bool {
+    match ip.to_canonical() {
+        ip if ip.is_loopback() || ip.is_unspecified() => false,
+        IpAddr::V4(ip) => {
+            !ip.is_private() && !ip.is_link_local() && !matches!(ip.octets(), [100, 64..128, ..])
+        }
+        IpAddr::V6(ip) => !ip.is_unique_local() && !ip.is_unicast_link_local(),
+    }
+}
+
 /// `host`, `*.domain` or `*`, with a port. Without one it means the web's: 80 and 443.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HostRule {
@@ -44,7 +55,7 @@ impl HostRule {
     /// Whether everything that `other` allows is allowed by this rule.
     pub fn covers(&self, other: &Self) -> bool {
         let host = match self.host.strip_prefix('*') {
-            Some(suffix) => other.host.ends_with(suffix) && !other.is_loopback(),
+            Some(suffix) => other.host.ends_with(suffix) && !other.is_private(),
             None => self.host == other.host || self.is_loopback() && other.is_loopback(),
         };
         host && (self.port == other.port
@@ -53,6 +64,10 @@ impl HostRule {
 
     pub fn is_wildcard(&self) -> bool {
         self.host.starts_with('*')
+    }
+
+    fn is_private(&self) -> bool {
+        self.is_loopback() || self.host.parse().is_ok_and(|ip| !is_public(ip))
     }
 
     pub fn is_loopback(&self) -> bool {
@@ -101,6 +116,12 @@ mod tests {
             ("https://example.test:8443/v1", "example.test", 8443, true),
             ("localhost:5432", "127.0.0.1", 5432, true),
             ("*", "localhost", 80, false),
+            ("*", "10.0.0.1", 80, false),
+            ("*", "169.254.0.1", 80, false),
+            ("*", "100.100.0.1", 443, false),
+            ("*", "[::ffff:192.168.0.1]", 443, false),
+            ("*", "203.0.113.1", 443, true),
+            ("10.0.0.1", "10.0.0.1", 443, true),
         ] {
             let covers = rule.parse::<HostRule>().unwrap().covers(&HostRule::exact(host, port));
             assert_eq!(covers, expected, "{rule} {host}:{port}");

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{IpAddr, Shutdown, TcpListener, TcpStream, ToSocketAddrs};
+use std::net::{Shutdown, TcpListener, TcpStream, ToSocketAddrs};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use hyper_util::client::proxy::matcher::Matcher;
 
 use super::HostRule;
+use super::network::is_public;
 use super::toolchains::JAVA_OPTIONS;
 
 const MAX_HEAD_BYTES: u64 = 64 * 1024;
@@ -112,6 +113,9 @@ impl Gate {
             lines.extend(login.map(|login| format!("Proxy-Authorization: {login}")));
             server.write_all((lines.join("\r\n") + "\r\n\r\n").as_bytes())?;
         }
+        if tunnel && upstream.is_some() && !relay_answer(&server, &client)? {
+            return Ok(());
+        }
         server.write_all(reader.buffer())?;
         splice(client, server)
     }
@@ -119,11 +123,6 @@ impl Gate {
     /// A name that only a wildcard allows must not lead to this machine or its private network.
     fn connect(&self, target: &HostRule) -> io::Result<TcpStream> {
         let named = self.rules.iter().any(|rule| !rule.is_wildcard() && rule.covers(target));
-        let is_public = |ip: IpAddr| match ip.to_canonical() {
-            ip if ip.is_loopback() || ip.is_unspecified() => false,
-            IpAddr::V4(ip) => !ip.is_private() && !ip.is_link_local(),
-            IpAddr::V6(ip) => !ip.is_unique_local() && !ip.is_unicast_link_local(),
-        };
         let addresses = target.address().to_socket_addrs()?;
         let addresses: Vec<_> = addresses.filter(|it| named || is_public(it.ip())).collect();
         if addresses.is_empty() {
@@ -162,6 +161,20 @@ fn read_head(reader: &mut impl BufRead) -> io::Result<Vec<String>> {
         }
     }
     Err(io::ErrorKind::UnexpectedEof.into())
+}
+
+/// Passes on the user's proxy's answer to a `CONNECT`. Returns whether there is a tunnel: without
+/// one, that proxy would take the client's next request, which nobody has judged.
+fn relay_answer(server: &TcpStream, mut client: &TcpStream) -> io::Result<bool> {
+    let mut reader = BufReader::new(server);
+    let status = read_head(&mut reader)?.remove(0);
+    let is_open = status.split(' ').nth(1).is_some_and(|code| code.starts_with('2'));
+    if is_open {
+        client.write_all(&[status.as_bytes(), b"\r\n\r\n", reader.buffer()].concat())?;
+    } else {
+        write!(client, "{status}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")?;
+    }
+    Ok(is_open)
 }
 
 fn deny(mut client: TcpStream, status: &str, why: &str) -> io::Result<()> {

@@ -210,8 +210,20 @@ fn copy_cargo_settings(from: &Path, to: &Path) -> Result<()> {
         // These lead out of the sandbox: to a shared directory or a daemon.
         section.retain(|key, _| !matches!(key, "target-dir" | "build-dir" | "rustc-wrapper"));
         for entry in section.iter_mut().filter_map(|(_, entry)| entry.as_table_mut()) {
-            entry.retain(|key, _| !matches!(key, "token" | "secret-key"));
+            entry.retain(|key, _| !matches!(key, "token" | "secret-key" | "credential-provider"));
+            for (_, value) in entry.iter_mut() {
+                if let Some(url) = value.as_str().and_then(without_login) {
+                    *value = url.into();
+                }
+            }
         }
     }
     if settings.is_empty() { Ok(()) } else { files::replace(to, toml::to_string(&settings)?) }
+}
+
+/// `None` unless it is a web address with a login in it.
+fn without_login(url: &str) -> Option<String> {
+    let (scheme, rest) = url.split_once("://").filter(|(scheme, _)| scheme.contains("http"))?;
+    let end = rest.split('/').next()?.rfind('@')?;
+    Some(format!("{scheme}://{}", &rest[end + 1..]))
 }

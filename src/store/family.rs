@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::{AgentId, Record, Store};
 use crate::os;
 
-/// Caps count the children started in this long, so that a long-lived server is not stopped for good.
+/// Caps count the children that ran within this long, so that a long-lived server is not stopped for good.
 const WINDOW_SECONDS: u64 = 24 * 60 * 60;
 
 #[derive(Default)]
@@ -13,19 +13,26 @@ pub struct Spend {
     pub children: u32,
     pub tokens: u64,
     pub usd: f64,
+    /// What forks that have made no request yet are bound to use.
+    pub promised_tokens: u64,
 }
 
 impl Store {
     pub fn spend(&self, account: &str) -> Result<Spend> {
-        let sql = "SELECT count(*), total(record ->> '$.usage.usd'), total((record ->> '$.usage.input_tokens') \
-                   + (record ->> '$.usage.cached_input_tokens') + (record ->> '$.usage.output_tokens')) \
-                   FROM agents WHERE record ->> '$.account' = ? AND record ->> '$.created_at' > ?";
+        let sql = "WITH family AS MATERIALIZED (SELECT record ->> '$.usage.usd' AS usd, \
+                   (record ->> '$.usage.input_tokens') + (record ->> '$.usage.cached_input_tokens') \
+                   + (record ->> '$.usage.output_tokens') AS tokens, record ->> '$.ended_at' AS ended, \
+                   record ->> '$.fork_tokens' AS fork FROM agents WHERE record ->> '$.account' = ?) \
+                   SELECT count(*), total(usd), total(tokens), \
+                   total(fork) FILTER (WHERE ended IS NULL AND tokens = 0) \
+                   FROM family WHERE ended IS NULL OR ended > ?";
         let since = os::now().saturating_sub(WINDOW_SECONDS) as i64;
         Ok(self.connection().prepare_cached(sql)?.query_row((account, since), |row| {
             Ok(Spend {
                 children: row.get(0)?,
                 usd: row.get(1)?,
                 tokens: row.get::<_, f64>(2)? as u64,
+                promised_tokens: row.get::<_, f64>(3)? as u64,
             })
         })?)
     }

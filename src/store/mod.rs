@@ -101,7 +101,7 @@ impl Store {
         self.update_all(std::slice::from_ref(id), |records| change(&mut records[0]))
     }
 
-    /// Changes several records atomically. One that stops being ended joins the end of the queue.
+    /// Changes several records atomically. One that stops being ended or paused joins the end of the queue.
     pub fn update_all<T>(
         &self,
         ids: &[AgentId],
@@ -120,8 +120,8 @@ impl Store {
         );
         for record in &records {
             let json = serde_json::to_string(record)?;
-            transaction
-                .execute(&sql, params![json, record.status.has_ended(), record.id.as_str()])?;
+            let is_out = record.status.has_ended() || record.paused.is_some();
+            transaction.execute(&sql, params![json, is_out, record.id.as_str()])?;
         }
         transaction.commit()?;
         Ok(value)
@@ -158,7 +158,7 @@ impl Store {
         Ok(self.connection().query_row(sql, [name], |row| row.get(0))?)
     }
 
-    /// Children that have not ended, in the order of the queue.
+    /// Children that are neither ended nor paused, in the order of the queue.
     pub fn active(&self) -> Result<Vec<AgentId>> {
         let connection = self.connection();
         let sql = "SELECT id FROM agents WHERE ticket IS NOT NULL ORDER BY ticket";

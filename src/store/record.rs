@@ -57,6 +57,9 @@ pub struct Record {
     pub changed: usize,
     pub violations: usize,
     pub usage: Usage,
+    /// About how many tokens its forked conversation takes.
+    #[serde(default)]
+    pub fork_tokens: u64,
     pub collected: bool,
 
     /// The tree that the child started from.
@@ -77,7 +80,7 @@ pub struct Record {
     pub run: u32,
     pub inbox: Vec<Message>,
     pub cancel_requested: bool,
-    /// Why it waits although it has a place.
+    /// Why it waits outside the queue.
     pub paused: Option<String>,
     /// When its time runs out, in Unix seconds.
     pub deadline: u64,
@@ -170,6 +173,7 @@ impl Record {
             changed: 0,
             violations: 0,
             usage: Usage::default(),
+            fork_tokens: 0,
             collected: false,
             origin: snapshot.clone(),
             snapshot,

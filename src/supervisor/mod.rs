@@ -57,8 +57,8 @@ pub fn main(home: Home, id: &AgentId) -> Result<()> {
     let store = Store::open(home)?;
     let plan = store.home.agent(id).plan()?;
     let vigil = Vigil::begin(&store, id, plan.abandon_after)?;
-    let mut run = Run::new(&store, id, plan, &vigil);
-    let mut outcome = queue::await_place(&store, id, run.plan.max_running, &vigil, &mut tenure);
+    let mut run = Run::new(&store, id, plan, &vigil, &mut tenure);
+    let mut outcome = run.await_place();
     let promise = loop {
         let failure = match outcome.and_then(|()| run.carry_out()) {
             Ok(()) => None,

@@ -18,6 +18,9 @@ const LONGEST_PAUSE: u64 = 15 * 60;
 #[derive(Serialize, Deserialize)]
 struct Outage {
     since_millis: u128,
+    /// The length of the pause in seconds, and its end in Unix seconds.
+    pause: u64,
+    until: u64,
     failure: Failure,
 }
 
@@ -34,9 +37,16 @@ impl Run<'_> {
     pub(super) fn report_outage(&self, failure: &Failure) -> Result<bool> {
         let is_outage = matches!(failure.reason, Reason::Auth | Reason::RateLimited);
         if is_outage {
+            let now = os::now();
+            let pause = match files::load::<Outage>(&self.outage_file()).ok().flatten() {
+                Some(last) if now < last.until => last.pause,
+                Some(last) if now < last.until + LONGEST_PAUSE => LONGEST_PAUSE.min(2 * last.pause),
+                _ => FIRST_PAUSE,
+            };
+            let (since_millis, failure) = (millis(), failure.clone());
             files::save(
                 &self.outage_file(),
-                &Outage { since_millis: millis(), failure: failure.clone() },
+                &Outage { since_millis, pause, until: now + pause, failure },
             )?;
         }
         Ok(is_outage)
@@ -47,32 +57,36 @@ impl Run<'_> {
         let _ = std::fs::remove_file(self.outage_file());
     }
 
-    /// Waits while an outage lasts that began after this child joined the queue, or until it is time
-    /// to try anyway. Returns whether there was one.
-    pub(super) fn sit_out_outage(&mut self, tries: u32) -> Result<bool> {
-        let current = || {
-            Ok::<_, anyhow::Error>(
-                files::load::<Outage>(&self.outage_file())?
-                    .filter(|it| it.since_millis >= self.queued_at_millis),
-            )
-        };
-        let Some(outage) = current()? else { return Ok(false) };
-        let note = format!("paused, since another child failed: {}", outage.failure.detail);
-        self.store.update(self.id, |record| {
-            (record.status, record.paused) = (Status::Queued, Some(note))
-        })?;
-        let until = os::now() + FIRST_PAUSE.saturating_mul(1 << tries.min(10)).min(LONGEST_PAUSE);
-        let mut stop = None;
-        while stop.is_none() && os::now() < until && current()?.is_some() {
-            fifo::wait_for_any([&self.vigil.bell], Duration::from_secs(1))?;
-            self.vigil.bell.drain();
-            stop = self.vigil.reason_to_stop();
+    /// An outage that began after this child joined the queue.
+    fn outage(&self) -> Result<Option<Outage>> {
+        let outage = files::load::<Outage>(&self.outage_file())?;
+        Ok(outage.filter(|it| it.since_millis >= self.queued_at_millis))
+    }
+
+    fn pause(&self) -> Result<Option<Outage>> {
+        Ok(self.outage()?.filter(|it| os::now() < it.until))
+    }
+
+    /// Waits until an outage is over, or it is time to try anyway. Returns true in the second case.
+    /// Meanwhile its place goes to others, such as the children of a backend that works.
+    pub(super) fn sit_out_outage(&mut self) -> Result<bool> {
+        while let Some(outage) = self.pause()? {
+            let note = format!("paused, since another child failed: {}", outage.failure.detail);
+            self.vacate_site()?;
+            self.store.update(self.id, |record| {
+                (record.status, record.paused) = (Status::Queued, Some(note))
+            })?;
+            self.tenure.flash(&self.agent)?;
+            while self.pause()?.is_some() {
+                fifo::wait_for_any([&self.vigil.bell], Duration::from_secs(1))?;
+                self.vigil.bell.drain();
+                if let Some(failure) = self.vigil.reason_to_stop() {
+                    bail!(failure);
+                }
+            }
+            self.store.update(self.id, |record| record.paused = None)?;
+            self.await_place()?;
         }
-        self.store
-            .update(self.id, |record| (record.status, record.paused) = (Status::Running, None))?;
-        match stop {
-            Some(failure) => bail!(failure),
-            None => Ok(true),
-        }
+        Ok(self.outage()?.is_some())
     }
 }

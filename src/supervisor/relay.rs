@@ -48,7 +48,7 @@ impl Relays {
         let mut relays = Self::default();
         relays.started = Arc::new(Mutex::new(Some(Vec::new())));
         for (number, name) in plan.mcp.iter().enumerate() {
-            let mut command = match servers::find(name, &plan.repository.root)? {
+            let mut command = match servers::find(name, &plan.repository.root, plan.host)? {
                 Definition::Remote { url, kind, headers } => {
                     login.reach(&url);
                     login.secrets.extend(

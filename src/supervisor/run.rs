@@ -15,7 +15,7 @@ use crate::os::files;
 use crate::request::Plan;
 use crate::request::replies::{Check, Reason, Status, Usage};
 use crate::sandbox::Sandbox;
-use crate::store::{AgentFiles, AgentId, Failure, Store};
+use crate::store::{AgentFiles, AgentId, Failure, Store, Tenure};
 use crate::text;
 use crate::workspace::{Lease, Order, Purpose};
 
@@ -24,6 +24,7 @@ pub struct Run<'a> {
     pub(super) id: &'a AgentId,
     pub(super) agent: AgentFiles,
     pub(super) vigil: &'a Vigil<'a>,
+    pub(super) tenure: &'a mut Tenure,
     pub(super) plan: Plan,
     /// Kept from turn to turn, so that a repair builds warm.
     pub(super) site: Option<(Lease, Sandbox)>,
@@ -35,12 +36,19 @@ pub struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    pub fn new(store: &'a Store, id: &'a AgentId, plan: Plan, vigil: &'a Vigil) -> Self {
+    pub fn new(
+        store: &'a Store,
+        id: &'a AgentId,
+        plan: Plan,
+        vigil: &'a Vigil,
+        tenure: &'a mut Tenure,
+    ) -> Self {
         Self {
             store,
             id,
             agent: store.home.agent(id),
             vigil,
+            tenure,
             site: None,
             script: PathBuf::new(),
             time_left: plan.budget.time,
@@ -115,6 +123,17 @@ impl<'a> Run<'a> {
         Some(Failure::new(Reason::Budget, format!("`limits.{name}` was reached")))
     }
 
+    /// Its siblings may have used up its parent's caps while it waited.
+    fn require_room(&self) -> Result<()> {
+        if self.plan.backend.is_agent() {
+            let spend = self.store.spend(&self.store.get(self.id)?.account)?;
+            if let Some(name) = self.plan.caps.reached(&spend) {
+                bail!(Failure::new(Reason::Budget, format!("`{name}` for its parent was reached")));
+            }
+        }
+        Ok(())
+    }
+
     fn take_turn(&mut self, mut prompt: String) -> Result<String> {
         if let Some(failure) = self.vigil.reason_to_stop().or_else(|| self.exhaustion()) {
             bail!(failure);
@@ -134,26 +153,26 @@ impl<'a> Run<'a> {
             self.widen(message)?;
             prompt += &self.deliver(message)?;
         }
-        if self.site.is_none() {
-            self.set_up()?;
-            prompt.insert_str(0, &self.orientation()?);
-        }
-        let mut tries = 0;
         loop {
-            let was_paused = self.spent.turns == 0 && self.sit_out_outage(tries)?;
+            let follows_outage = self.spent.turns == 0 && self.sit_out_outage()?;
+            self.require_room()?;
+            if self.site.is_none() {
+                self.set_up()?;
+                prompt.insert_str(0, &self.orientation()?);
+            }
             let turn =
                 Turn::start(self, &prompt, std::mem::take(&mut count)).and_then(Turn::complete);
             secure(self.store, self.id)?;
             let turn = turn?;
             self.keep_account(&turn.account)?;
             let Some(failure) = turn.failure else { return Ok(turn.account) };
-            // A child that was paused and has cost nothing goes back to waiting.
+            // A child that only tried whether an outage was over goes back to waiting.
             if !(turn.has_newer_login
-                || self.report_outage(&failure)? && was_paused && self.spent.turns == 0)
+                || self.report_outage(&failure)? && follows_outage && self.spent.turns == 0)
             {
                 bail!(failure);
             }
-            (prompt, tries) = (prompt::CARRY_ON.into(), tries + 1);
+            prompt = prompt::CARRY_ON.into();
         }
     }
 

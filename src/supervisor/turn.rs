@@ -270,11 +270,13 @@ impl<'r, 'a> Turn<'r, 'a> {
         // What its own children use comes out of its budget.
         let descendants =
             if plan.mcp.is_empty() { Vec::new() } else { store.descendants(&record)? };
-        let tokens = descendants.iter().fold(*spent, |sum, it| sum + it.usage).tokens();
+        let used = descendants.iter().fold(*spent, |sum, it| sum + it.usage);
         let spend = store.spend(&record.account)?;
         let limits = [
             ("`limits.turns`", plan.budget.turns.is_some_and(|limit| spent.turns > limit)),
-            ("`limits.tokens`", plan.budget.tokens.is_some_and(|limit| tokens > limit)),
+            ("`limits.tokens`", plan.budget.tokens.is_some_and(|limit| used.tokens() > limit)),
+            ("`limits.usd`", plan.budget.usd.is_some() && used.usd > plan.budget.usd),
+            ("`max_usd` for its parent", spend.usd > plan.caps.usd),
             ("`max_tokens` for its parent", spend.tokens > plan.caps.tokens),
         ];
         if let Some((name, _)) = limits.into_iter().find(|it| it.1) {

@@ -7,6 +7,9 @@ use crate::evidence::{Entry, SHELL_TOOL};
 use crate::request::replies::{Reason, Usage};
 use crate::store::Failure;
 
+/// The request for the cost so far, and its id.
+const COST: &str = "get_session_cost";
+
 #[derive(Default)]
 pub struct Stream {
     /// Messages that the CLI has not yet echoed. A result that comes before the echo is not final.
@@ -36,7 +39,15 @@ impl Dialogue for Stream {
                 (Some("user"), _) if event["isReplay"] == true => {
                     self.unheard = self.unheard.saturating_sub(1)
                 }
-                (Some("user"), _) => tool_results(&event["message"], effects),
+                (Some("user"), _) => {
+                    tool_results(&event["message"], effects);
+                    // Unasked, the CLI tells its cost only at the end, and never if it is stopped.
+                    let request = json!({ "subtype": COST });
+                    effects.send(&json!({ "type": "control_request", "request_id": COST, "request": request }));
+                }
+                (Some("control_response"), _) if event["response"]["request_id"] == COST => {
+                    self.cost(&string(&event["response"]["response"]["text"]), effects)
+                }
                 (Some("control_request"), _) => permit(&event, effects),
                 (Some("result"), _) => self.result(&event, effects),
                 _ => {}
@@ -94,6 +105,16 @@ impl Stream {
         }
     }
 
+    /// `report` is for people, and its first amount is the total.
+    fn cost(&mut self, report: &str, effects: &mut Effects) {
+        let amount = report.split_once('$').and_then(|it| it.1.split_whitespace().next());
+        let usd = amount.and_then(|it| it.replace(',', "").parse::<f64>().ok());
+        if usd.is_some_and(f64::is_finite) && usd > self.settled.usd {
+            self.settled.usd = usd;
+            effects.events.push(Event::Usage(self.settled + self.current.1));
+        }
+    }
+
     fn result(&mut self, event: &Value, effects: &mut Effects) {
         // These totals cover the whole process, and are exact where the streamed ones were not.
         let mut total = self.settled + std::mem::take(&mut self.current).1;
@@ -105,7 +126,7 @@ impl Stream {
             total.cached_input_tokens = sum("cacheReadInputTokens");
             total.output_tokens = sum("outputTokens");
         }
-        total.usd = event["total_cost_usd"].as_f64();
+        total.usd = event["total_cost_usd"].as_f64().or(total.usd);
         self.settled = total;
         effects.events.push(Event::Usage(total));
 

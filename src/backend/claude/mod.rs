@@ -34,11 +34,13 @@ pub fn prepare(program: &Path, stage: &Stage) -> Result<(Launch, Box<dyn Dialogu
     let mut settings = login.settings.clone();
     settings.insert("disableAllHooks".into(), json!(true));
     let commands = plan.rights.denied_commands.iter().map(|pattern| format!("Bash({pattern})"));
-    let of_role =
-        plan.role.iter().flat_map(|role| &role.denied_tools).filter(|it| it.contains('(')).cloned();
+    // The CLI's own tools are withheld by `--tools`, which keeps a fork's prompt prefix.
+    let of_role = plan.role.iter().flat_map(|role| &role.denied_tools);
+    let others = of_role.chain(&plan.rights.denied_tools);
+    let others = others.filter(|it| it.contains('(') || it.starts_with("mcp__")).cloned();
     settings.insert(
         "permissions".into(),
-        json!({ "deny": commands.chain(of_role).collect::<Vec<_>>() }),
+        json!({ "deny": commands.chain(others).collect::<Vec<_>>() }),
     );
     if login.files.contains_key(account::KEY_FILE) {
         settings

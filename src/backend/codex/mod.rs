@@ -13,6 +13,7 @@ pub use account::Account;
 
 use self::dialogue::AppServer;
 use super::{Dialogue, McpLink, Seed, Stage};
+use crate::host::servers;
 use crate::os::files;
 use crate::sandbox::Launch;
 
@@ -42,6 +43,11 @@ pub fn prepare(program: &Path, stage: &Stage) -> Result<(Launch, Box<dyn Dialogu
         "skills": { "include_instructions": false, "bundled": { "enabled": false } },
         "features": features,
     });
+    for name in &stage.plan.mcp {
+        for (key, filter) in servers::codex_filters(name, stage.plan.host)? {
+            config["mcp_servers"][name][key] = filter;
+        }
+    }
     for (key, value) in &stage.login.settings {
         config[key] = value.clone();
     }

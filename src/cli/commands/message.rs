@@ -3,6 +3,7 @@
 use anyhow::Result;
 use serde_json::json;
 
+use crate::agents::Call;
 use crate::cli::exit::Exit;
 use crate::cli::inputs::{self, InputFlags};
 use crate::cli::session::{Session, arguments};
@@ -35,5 +36,5 @@ pub fn run(args: MessageArgs, session: &Session) -> Result<Exit> {
         "inputs": args.inputs.to_json(&agents)?,
         "rebase": args.rebase,
     }))?;
-    super::run::start(session, &agents, args.detach, || agents.message(&message))
+    super::run::start(session, &agents, args.detach, || agents.message(&message, &Call::direct()))
 }

@@ -14,12 +14,19 @@ use bstr::ByteSlice;
 use serde_json::{Map, Value};
 
 pub(super) use rules::rights;
+pub use rules::split as split_rules;
 
 use super::{Conversation, Mind, text_of};
 use crate::os::{self, files};
+use crate::text;
 
 /// The row that holds a call reaches the disk up to a few hundred milliseconds after the call.
 const FLUSH_WAIT: Duration = Duration::from_secs(2);
+
+/// By then a row that was on its way has come, so the call was written long before it was made.
+const USUAL_FLUSH: Duration = Duration::from_millis(300);
+/// How far a file's time may be behind the clock.
+const TIME_SLACK: Duration = Duration::from_secs(2);
 
 /// A pending call is near the end of its transcript, and that is among the latest written.
 const TAIL_BYTES: u64 = 16 << 20;
@@ -72,7 +79,8 @@ impl Call {
         let file = self
             .place()
             .map(|(file, _)| transcript::session_of(file).unwrap_or_else(|| file.clone()));
-        let stated = file.and_then(|file| transcript::ends_in_plan_mode(&file));
+        let stated =
+            file.or_else(own_transcript).and_then(|file| transcript::ends_in_plan_mode(&file));
         stated.unwrap_or_else(|| option_values("--permission-mode") == ["plan"])
     }
 
@@ -81,23 +89,24 @@ impl Call {
     }
 
     fn search(&self) -> Option<(PathBuf, Value)> {
-        let (deadline, mut searched_until) = (Instant::now() + FLUSH_WAIT, None);
+        let (began, mut since, mut has_seen_old) = (Instant::now(), SystemTime::now(), false);
         // A fork of the session copies its rows, so the session's own file is asked first.
         let own = own_transcript();
         loop {
             let started = SystemTime::now();
+            let takes_old = !has_seen_old && began.elapsed() > USUAL_FLUSH;
             let found = |path: PathBuf| self.row_in(&path).map(|row| (path, row));
             let found = own.clone().and_then(found).or_else(|| {
                 let mut candidates = transcripts();
-                candidates
-                    .retain(|(modified, _)| searched_until.is_none_or(|time| *modified >= time));
+                candidates.retain(|(modified, _)| takes_old || *modified >= since - TIME_SLACK);
                 candidates.sort_by_key(|(modified, _)| std::cmp::Reverse(*modified));
                 candidates.into_iter().take(TRANSCRIPTS_SEARCHED).find_map(|(_, path)| found(path))
             });
-            if found.is_some() || Instant::now() > deadline {
+            has_seen_old |= takes_old;
+            if found.is_some() || has_seen_old && began.elapsed() > FLUSH_WAIT {
                 return found;
             }
-            searched_until = Some(started - Duration::from_secs(1));
+            since = started;
             std::thread::sleep(Duration::from_millis(10));
         }
     }
@@ -118,9 +127,7 @@ fn rows_near_end(transcript: &Path, bytes: u64, needle: &str) -> impl Iterator<I
         Ok(BufReader::with_capacity(1 << 16, file))
     });
     let lines = tail.into_iter().flat_map(|tail| tail.split(b'\n').map_while(Result::ok));
-    lines
-        .filter(move |line| line.contains_str(needle))
-        .filter_map(|line| serde_json::from_slice(&line).ok())
+    lines.filter(move |line| line.contains_str(needle)).filter_map(|line| text::parse_json(&line))
 }
 
 /// What the Claude Code process that started this server says of itself.

@@ -7,14 +7,12 @@ use serde_json::Value;
 
 use super::{directory, option_values};
 use crate::git::Repository;
-use crate::host::rights::{self, Access, Rights};
+use crate::host::patterns;
+use crate::host::rights::{Access, Rights};
 use crate::os::{self, files};
 use crate::settings::read_json;
 
-const MANAGED: [&str; 2] = [
-    "/etc/claude-code/managed-settings.json",
-    "/Library/Application Support/ClaudeCode/managed-settings.json",
-];
+const MANAGED: [&str; 2] = ["/etc/claude-code", "/Library/Application Support/ClaudeCode"];
 
 pub fn rights(started_in: &Path, repository: &Repository) -> Result<Rights> {
     let project = os::variable("CLAUDE_PROJECT_DIR").map_or(started_in.to_owned(), PathBuf::from);
@@ -23,8 +21,9 @@ pub fn rights(started_in: &Path, repository: &Repository) -> Result<Rights> {
     // A rule about the project holds for the same path in another worktree of it.
     let mut projects = vec![project, root.clone()];
     projects.dedup();
-    let mut sources = vec![directory().join("settings.json")];
-    sources.extend(MANAGED.map(PathBuf::from));
+    let mut sources =
+        Vec::from(["settings.json", "remote-settings.json"].map(|it| directory().join(it)));
+    sources.extend(MANAGED.iter().flat_map(|it| managed_files(it.as_ref())));
     for project in projects.iter().map(PathBuf::as_path).chain(repository.common_dir.parent()) {
         sources.extend(
             ["settings.json", "settings.local.json"].map(|name| project.join(".claude").join(name)),
@@ -43,35 +42,42 @@ pub fn rights(started_in: &Path, repository: &Repository) -> Result<Rights> {
     for rule in rules.map(str::trim) {
         let (tool, subject) =
             rule.strip_suffix(')').and_then(|it| it.split_once('(')).unwrap_or((rule, "*"));
-        let patterns = || absolute(subject, &projects).into_iter();
-        match (tool, subject) {
-            ("Bash", _) => rights.denied_commands.push(subject.to_owned()),
-            ("Read", "*") => unreadable.push("**".into()),
+        match (tool, if subject.is_empty() { "*" } else { subject }) {
+            ("Bash", command) => rights
+                .denied_commands
+                .push(command.split_whitespace().collect::<Vec<_>>().join(" ")),
+            ("Read", "*") => unreadable.push(root.to_string_lossy().into_owned()),
             ("Edit" | "Write", "*") => rights.trees.push((String::new(), Access::Read)),
-            ("Read", _) => {
-                unreadable.extend(patterns().filter_map(|it| rights::within(root, &it)));
-                let literal = patterns().map(|it| PathBuf::from(it.trim_end_matches(['*', '/'])));
-                rights
-                    .hidden
-                    .extend(literal.filter(|path| path.exists() && !path.starts_with(root)));
+            ("Read", path) => unreadable.extend(absolute(path, &projects)),
+            (_, "*") if tool == "WebSearch" || tool.starts_with("mcp__") => {
+                rights.denied_tools.push(tool.to_owned())
             }
             ("Edit" | "Write" | "MultiEdit" | "NotebookEdit", path) if path != "*" => {
-                unwritable.extend(patterns().filter_map(|it| rights::within(root, &it)));
+                unwritable.extend(absolute(path, &projects));
             }
             _ => {}
         }
     }
-    (rights.unreadable, rights.unwritable) =
-        (rights::denial(unreadable), rights::denial(unwritable));
+    rights.deny_reading(root, unreadable);
+    rights.unwritable = patterns::within(root, &unwritable);
     Ok(rights)
 }
 
+/// An administrator's settings: one file, and a directory of further ones.
+fn managed_files(directory: &Path) -> Vec<PathBuf> {
+    let mut found: Vec<_> = files::children(&directory.join("managed-settings.d")).collect();
+    found.retain(|file| file.extension().is_some_and(|it| it == "json"));
+    found.sort();
+    found.push(directory.join("managed-settings.json"));
+    found
+}
+
 /// Rules are separated by commas or spaces, except within their brackets.
-fn split(list: &str) -> impl Iterator<Item = &str> {
+pub fn split(list: &str) -> impl Iterator<Item = &str> {
     let mut depth = 0;
     list.split(move |c| {
         depth += i32::from(c == '(') - i32::from(c == ')');
-        depth == 0 && matches!(c, ',' | ' ')
+        depth == 0 && (c == ',' || char::is_whitespace(c))
     })
 }
 
@@ -93,4 +99,19 @@ fn absolute(pattern: &str, projects: &[PathBuf]) -> Vec<String> {
         format!("{}/{depth}{}", base.display(), body.trim_start_matches("../"))
     };
     projects.iter().map(resolved).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_administrators_drop_in_files_count() {
+        let directory = tempfile::tempdir().unwrap();
+        let [dropped, note, main] =
+            ["managed-settings.d/a.json", "managed-settings.d/README", "managed-settings.json"]
+                .map(|name| directory.path().join(name));
+        [&dropped, &note].iter().for_each(|file| files::replace(file, "{}").unwrap());
+        assert_eq!(managed_files(directory.path()), [dropped, main]);
+    }
 }

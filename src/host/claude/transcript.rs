@@ -13,6 +13,7 @@ use crate::backend::{BackendKind, Seed};
 use crate::host::conversation::{Row, RowKind, flatten, scan_lines};
 use crate::host::{Conversation, Mind, Said, text_of};
 use crate::os::files;
+use crate::text;
 
 /// What the call that made a fork returns, in the fork.
 const FORKED: &str =
@@ -102,7 +103,7 @@ impl Tree {
             if line.starts_with(br#"{"type":"api-request"#) {
                 return Ok(true);
             }
-            let row: Value = serde_json::from_slice(line).unwrap_or_default();
+            let row = text::parse_json(line).unwrap_or_default();
             inherited = text_of(&row["parentLastUuid"]).or(inherited.take());
             let Some(uuid) = text_of(&row["uuid"]) else { return Ok(true) };
             let blocks = || row["message"]["content"].as_array().into_iter().flatten();
@@ -127,7 +128,7 @@ impl Tree {
                     file: number,
                     offset,
                     length: line.len(),
-                    within: String::new(),
+                    within: "",
                 },
                 parent: text_of(&row["parentUuid"]),
                 response: text_of(&row["message"]["id"]),
@@ -268,7 +269,7 @@ pub fn ends_in_plan_mode(path: &Path) -> Option<bool> {
     let mut planning = None;
     let scanned = scan_lines(&File::open(path).ok()?, |_, line| {
         if line.contains_str("\"permissionMode\"") || line.contains_str("\"plan_mode") {
-            let row: Value = serde_json::from_slice(line).unwrap_or_default();
+            let row = text::parse_json(line).unwrap_or_default();
             let attached =
                 row["attachment"]["type"].as_str().filter(|kind| kind.starts_with("plan_mode"));
             let stated = row["permissionMode"].as_str().map(|mode| mode == "plan");

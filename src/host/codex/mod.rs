@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde_json::{Map, Value};
 
-use super::rights::{self, Access};
+use super::rights::Access;
 use super::{Conversation, Mind, Rights, text_of};
 use crate::os::{self, files};
 
@@ -93,10 +93,8 @@ impl Call {
                 &entry["path"],
             );
             if let (Some(pattern), Access::Deny) = (place["pattern"].as_str(), access) {
-                denied.extend(rights::within(
-                    root,
-                    &self.directory().unwrap_or_default().join(pattern).to_string_lossy(),
-                ));
+                let pattern = files::expand_home(pattern.as_ref());
+                denied.push(self.directory().unwrap_or(root.to_owned()).join(pattern));
             }
             let path = match place["value"]["kind"].as_str() {
                 Some("root") => Some("/".into()),
@@ -113,11 +111,11 @@ impl Call {
             } else if let Ok(inside) = path.strip_prefix(root) {
                 rights.trees.push((inside.to_string_lossy().into_owned(), access));
             } else if access == Access::Deny {
-                rights.hidden.push(path);
+                denied.push(path);
             }
         }
         rights.trees.push((String::new(), above.into_iter().min().map_or(Access::Deny, |it| it.1)));
-        rights.unreadable = rights::denial(denied);
+        rights.deny_reading(root, denied.iter().map(|it| it.display().to_string()).collect());
         rights
     }
 }

@@ -1,18 +1,22 @@
-//! Codex's rollouts: one file for each thread, which for a fork continues its parent's.
+//! Codex's rollouts: one file for each thread, and another each time the user goes back in it.
+//! A file may continue the start of an earlier one.
 
+use std::cmp::Reverse;
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use serde::Deserialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::backend::{BackendKind, Seed};
 use crate::host::conversation::{Row, RowKind, flatten, scan_lines};
 use crate::host::{Conversation, Said, text_of};
 use crate::os::files;
 
-const MAX_ANCESTORS: usize = 64;
+const MAX_ANCESTORS: usize = 200;
 const NOT_TYPED: [&str; 5] =
     ["<environment_context>", "# AGENTS.md", "<turn_aborted>", "<skill>", "<user_instructions>"];
 const SUMMARY_START: &str = "Another language model started";
@@ -21,17 +25,24 @@ const SUMMARY_START: &str = "Another language model started";
 pub fn read(thread: &str, ids: &[String], scratch: &Path) -> Result<Option<Conversation>> {
     let (home, mut chain) = (super::directory(), Vec::new());
     let mut next = Some((thread.to_owned(), u64::MAX));
-    while let Some((thread, length)) = next.take() {
+    while let Some((id, length)) = next.take() {
+        // A name ends in `-THREAD`, or after going back in `-THREAD_ROLLOUT`. The thread is in its
+        // latest file, and each file names the one before it by the last of these ids.
+        let is_wanted = |name: &str| {
+            let stem = name.trim_end_matches(".zst").strip_suffix(".jsonl").unwrap_or_default();
+            let stem = stem.split_once('_').filter(|_| chain.is_empty()).map_or(stem, |it| it.0);
+            stem.strip_suffix(&id).is_some_and(|start| start.ends_with(['-', '_']))
+        };
         let found = ["sessions", "archived_sessions"]
             .iter()
-            .find_map(|it| find(&home.join(it), &thread, 3));
+            .find_map(|it| find(&home.join(it), &is_wanted, 3));
         let Some(path) = found.filter(|_| chain.len() < MAX_ANCESTORS) else { return Ok(None) };
         let mut file =
             open(&path, scratch).with_context(|| format!("cannot read {}", path.display()))?;
         let base = opening(&mut file)?["history_base"].take();
         next = text_of(&base["thread_id"]).zip(base["end_byte_offset"].as_u64());
         let place = path.strip_prefix(&home)?.to_string_lossy().trim_end_matches(".zst").to_owned();
-        chain.push((thread, Path::new(".codex").join(place), file, length));
+        chain.push((id, Path::new(".codex").join(place), file, length));
     }
     index(chain, ids)
 }
@@ -43,15 +54,17 @@ pub fn read_saved(path: &Path, place: &Path) -> Result<Option<Conversation>> {
 }
 
 /// Directories are by date, and a live thread is likeliest in the latest.
-fn find(directory: &Path, thread: &str, depth: u32) -> Option<PathBuf> {
+fn find(directory: &Path, is_wanted: &impl Fn(&str) -> bool, depth: u32) -> Option<PathBuf> {
     let mut entries: Vec<_> = files::children(directory).collect();
-    entries.sort_by(|a, b| b.as_os_str().cmp(a.as_os_str()));
-    let named = |suffix: &str| {
-        entries.iter().find(|it| it.to_string_lossy().ends_with(&format!("-{thread}{suffix}")))
-    };
-    let here = named(".jsonl").or_else(|| named(".jsonl.zst")).cloned();
+    // A plain file comes before its compressed copy.
+    entries.sort_by_cached_key(|it| {
+        let name = it.to_string_lossy();
+        (Reverse(name.trim_end_matches(".zst").to_owned()), name.len())
+    });
+    let is_named = |it: &&PathBuf| is_wanted(&it.file_name().unwrap_or_default().to_string_lossy());
+    let here = entries.iter().find(is_named).cloned();
     let mut directories = entries.iter().filter(|it| it.extension().is_none());
-    here.or_else(|| directories.find_map(|it| find(it, thread, depth.checked_sub(1)?)))
+    here.or_else(|| directories.find_map(|it| find(it, is_wanted, depth.checked_sub(1)?)))
 }
 
 fn open(path: &Path, scratch: &Path) -> Result<File> {
@@ -85,29 +98,27 @@ fn index(chain: Vec<(String, PathBuf, File, u64)>, ids: &[String]) -> Result<Opt
         scan_lines(&file, |offset, line| {
             let record: Value = serde_json::from_slice(line).unwrap_or_default();
             let payload = &record["payload"];
-            let row = |kind, within| Row { kind, file: number, offset, length: line.len(), within };
+            let row = |kind, bytes: &[u8], within| {
+                let offset = offset + (bytes.as_ptr().addr() - line.as_ptr().addr()) as u64;
+                Row { kind, file: number, offset, length: bytes.len(), within }
+            };
             match record["type"].as_str() {
                 Some("response_item") => {
-                    conversation.rows.push(row(kind_of(payload), "/payload".into()));
+                    conversation.rows.push(row(kind_of(payload), line, "/payload"));
                     has_tools |= payload["type"] == "additional_tools";
                     is_cut = number == own
                         && ids.iter().any(|id| payload["call_id"] == **id || payload["id"] == **id);
                 }
                 Some("compacted") => {
-                    let kept =
-                        payload["replacement_history"].as_array().into_iter().flatten().enumerate();
+                    let kept = payload["replacement_history"].as_array().into_iter().flatten();
                     // Earlier prompts survive a compaction, but not the turns that they began.
-                    let kind = |item| {
-                        if kind_of(item) == RowKind::Context {
-                            RowKind::Context
-                        } else {
-                            RowKind::Summary
-                        }
-                    };
-                    conversation.rows = kept
-                        .map(|(at, item)| {
-                            row(kind(item), format!("/payload/replacement_history/{at}"))
-                        })
+                    let kinds = kept.map(|item| match kind_of(item) {
+                        RowKind::Context => RowKind::Context,
+                        _ => RowKind::Summary,
+                    });
+                    conversation.rows = kinds
+                        .zip(replacement_history(line))
+                        .map(|(kind, item)| row(kind, item.get().as_bytes(), ""))
                         .collect();
                     conversation.reported_tokens = 0;
                 }
@@ -127,6 +138,19 @@ fn index(chain: Vec<(String, PathBuf, File, u64)>, ids: &[String]) -> Result<Opt
         (!has_tools).then_some("this model's tools come before its history, and a child has fewer");
     let is_whole = if ids.is_empty() { !conversation.rows.is_empty() } else { is_cut };
     Ok(is_whole.then_some(conversation))
+}
+
+/// The items of a compaction where they stand in its line, so that each can be read by itself.
+fn replacement_history(line: &[u8]) -> Vec<&RawValue> {
+    #[derive(Deserialize)]
+    struct Record<T> {
+        payload: Compaction<T>,
+    }
+    #[derive(Deserialize)]
+    struct Compaction<T> {
+        replacement_history: Vec<T>,
+    }
+    serde_json::from_slice(line).map_or(Vec::new(), |it: Record<_>| it.payload.replacement_history)
 }
 
 fn kind_of(item: &Value) -> RowKind {

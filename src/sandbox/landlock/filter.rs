@@ -130,7 +130,10 @@ fn program() -> Vec<sock_filter> {
     ] {
         program.extend(calls.iter().flat_map(|call| when(BPF_JEQ, *call, &[action])));
     }
-    program.extend(when(BPF_JEQ, SYS_socket, &socket_rules()));
+    // Either end of a pair of datagram sockets can send to any other socket too.
+    for call in [SYS_socket, SYS_socketpair] {
+        program.extend(when(BPF_JEQ, call, &socket_rules()));
+    }
     // TCP Fast Open connects without `connect`.
     for (call, flags) in [(SYS_sendto, 3), (SYS_sendmsg, 2), (SYS_sendmmsg, 3)] {
         let body =

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{assert_done, child, model_for, object_in};
 use crate::support::programs::finish;
-use crate::support::{Agent, Entry, Model, Request, Step, World};
+use crate::support::{Agent, Client, Entry, Era, Model, Request, Step, World};
 
 /// A real host whose conversation can be continued.
 struct Host<'a> {
@@ -231,6 +231,40 @@ fn a_forked_parent_is_forked_with_what_it_inherited(agent: Agent, world: World) 
     let (_, request) = host.fork(agent, json!({"fork": "full"}), &how);
     host.assert_shares_prefix(&request);
     assert_knows(&request, &["first-2"], &[]);
+}
+
+#[test]
+#[ignore = "needs the npm tools"]
+fn turns_that_a_codex_user_went_back_on_are_not_forked() {
+    for backend in [Agent::Codex, Agent::Claude] {
+        let world = World::new();
+        let host = Host::new(Agent::Codex, &world);
+        host.chat("first", &[]);
+        let thread = world.sh("ls ../home/.codex/sessions/*/*/*/ | cut -c29-64");
+        let again = ["resume", &thread];
+        for kept in ["second", "third"] {
+            host.chat("regretted", &again);
+            let turn = world.sh(r#"cat "$(ls -t ../home/.codex/sessions/*/*/*/* | head -1)" | grep -o '"turn_id":"[^"]*' | tail -1 | cut -c12-"#);
+            let codex =
+                Client::start(Agent::Codex.command(&world).arg("app-server"), Era::Stateless);
+            let hello = json!({"clientInfo": {"name": "tests", "version": "0"}, "capabilities": {"experimentalApi": true}});
+            for (method, params) in [
+                ("initialize", hello),
+                ("thread/resume", json!({"threadId": thread})),
+                ("thread/revert", json!({"threadId": thread, "beforeTurnId": turn})),
+            ] {
+                let reply = codex.request(method, params);
+                assert!(reply["result"].is_object(), "{reply}");
+            }
+            drop(codex);
+            host.chat(kept, &again);
+        }
+        let (_, request) = host.fork(backend, json!({"fork": "full"}), &again);
+        assert_knows(&request, &["first-2", "second-2", "third-2", "last-2"], &["regretted-"]);
+        if backend == Agent::Codex {
+            host.assert_shares_prefix(&request);
+        }
+    }
 }
 
 each_agent!(a_compacted_conversation_is_forked_as_its_model_sees_it);

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{assert_done, assert_failed, child, model_for, object_in};
 use crate::support::programs::finish;
-use crate::support::{Agent, Gate, Step, Usage, World, eventually};
+use crate::support::{Agent, Gate, Step, Usage, World, codex_settings, eventually};
 
 each_agent!(nothing_merges_for_a_parent_that_may_not_edit);
 fn nothing_merges_for_a_parent_that_may_not_edit(host: Agent, world: World) {
@@ -118,6 +118,88 @@ fn a_named_server_is_reached_without_its_secrets(agent: Agent, world: World) {
         !request.contains("server-secret")
             && client.part(&card, "inputs").contains(r#""mcp":["second"]"#)
     );
+}
+
+each_agent!(a_servers_tools_that_the_parent_lacks_are_withheld);
+fn a_servers_tools_that_the_parent_lacks_are_withheld(agent: Agent, world: World) {
+    let model = model_for(Agent::Claude, &world);
+    Agent::Codex.install(&world, &model);
+    world.settings("allow.mcp = [\"second\"]");
+    let arguments = json!([
+        "-u",
+        "OFFSHOOT_WORKSPACE",
+        format!("OFFSHOOT_HOME={}/second", world.root.display()),
+        crate::support::programs::offshoot(),
+        "serve"
+    ]);
+    // Codex's own server of this name is not the one that a Claude Code parent means, and so on.
+    let (claudes, codexs) =
+        if agent == Agent::Claude { ("env", "false") } else { ("false", "env") };
+    let servers = json!({"mcpServers": {"second": {"command": claudes, "args": arguments}}});
+    world.write(world.home.join(".claude.json"), servers.to_string());
+    let withhold = |rule: &str, filter: &str| {
+        world.write(".claude/settings.json", json!({"permissions": {"deny": [rule]}}).to_string());
+        codex_settings(
+            &world,
+            &format!("[mcp_servers.second]\ncommand = '{codexs}'\nargs = {arguments}\n{filter}"),
+        );
+    };
+    let (client, task) = (world.server(), model.script("child", [Step::say("Done.")]));
+    let (meta, other) = match agent {
+        Agent::Claude => (json!({"claudecode/toolUseId": "t"}), Agent::Codex),
+        Agent::Codex => (json!({"threadId": "t"}), Agent::Claude),
+    };
+    let spawn = |backend| {
+        let arguments =
+            child(backend, &task, json!({"inputs": {"files": [], "mcp": ["second"]}, "wait": 60}));
+        let call = json!({"name": "spawn_agent", "arguments": arguments, "_meta": meta});
+        client.request("tools/call", call).to_string()
+    };
+
+    withhold("mcp__second__cancel_agent", "disabled_tools = ['cancel_agent']");
+    let reply = spawn(agent);
+    assert!(reply.contains(r#""status":"done""#), "{reply}");
+    let request = model.last_request("child");
+    assert!(request.contains("Steer a running child") && !request.contains("Stop children."));
+    assert!(spawn(other).contains("some of whose tools the caller may not use"));
+    withhold("mcp__second", "enabled = false");
+    assert!(spawn(agent).contains("which the caller may not use"));
+}
+
+#[test]
+#[ignore = "needs the npm tools"]
+fn a_child_gains_no_tool_role_or_memory_through_its_own_child() {
+    let world = World::new();
+    let model = model_for(Agent::Claude, &world);
+    Agent::Claude.register(&world);
+    world.settings("allow.mcp = [\"offshoot\"]\nmax_depth = 2");
+    world.write(".claude/agents/careful.md", "---\ndisallowedTools: Bash(touch *)\n---\n");
+    world.write(world.home.join(".claude/CLAUDE.md"), "own-memory");
+    world.write(world.home.join(".codex/AGENTS.md"), "other-memory");
+    let inputs = json!({"files": [], "inherit": ["memory"]});
+    let script = |task: &str, role: Value| {
+        let call = json!({"task": task, "role": role, "fork": "fresh", "backend": "shell", "inputs": inputs, "wait": 60});
+        Step::offshoot("spawn_agent", call)
+    };
+    let steps = [
+        script("true", json!("researcher")),
+        script("true", json!("careful")),
+        script("touch made", Value::Null),
+        script("cat $OFFSHOOT_INPUTS/memory/*", Value::Null),
+        Step::say("Done."),
+    ];
+    let inputs = json!({"files": [], "inherit": ["memory"], "mcp": ["offshoot"]});
+    let more = json!({"role": "careful", "inputs": inputs, "wait": 60});
+    let spawn = child(Agent::Claude, &model.script("child", steps), more);
+    let host = [Step::offshoot("spawn_agent", spawn), Step::say("Done.")];
+    Agent::Claude.converse(&world, &model.script("host", host));
+
+    let request = model.last_request("child");
+    let expected = ["searches the web", "not one of", "Bash(touch *)", r#""summary":"own-memory""#];
+    assert_eq!(request.tool_results().len(), expected.len());
+    for (result, expected) in request.tool_results().into_iter().zip(expected) {
+        assert!(result.contains(expected), "{result}");
+    }
 }
 
 each_agent!(a_child_spawns_only_within_its_depth_scope_and_budget);
@@ -258,6 +340,8 @@ fn a_rate_limit_does_not_burn_through_the_queue(agent: Agent, world: World) {
     eventually("the second is paused", || {
         client.evidence(&second)["detail"].to_string().contains("paused")
     });
+    let other = client.run(json!({"task": "echo another backend"}));
+    assert_eq!(other["summary"], "another backend", "a paused child holds no place");
     assert!(model.requests("second").is_empty());
     assert_done(&client.wait(&second));
 }

@@ -60,6 +60,16 @@ fn old_children_go_by_themselves_unless_they_hold_unmerged_work() {
 }
 
 #[test]
+fn even_with_no_days_to_keep_a_child_stays_until_it_can_be_collected() {
+    let world = World::new();
+    world.settings("cleanup.keep_days = 0");
+    let card = world.server().run(json!({"task": "echo the-answer"}));
+    assert_eq!(gc(&world, &[])["removed"], json!([]));
+    pass_time(&world, 2);
+    assert_eq!(gc(&world, &[])["removed"], json!([card["id"]]));
+}
+
+#[test]
 fn over_the_disk_budget_collected_children_go_first() {
     let world = World::new();
     world.settings("[cleanup]\ndisk_mb = 6");

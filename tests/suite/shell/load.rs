@@ -10,13 +10,13 @@ use crate::support::{Client, Era, World, eventually, programs};
 
 const MEMORY_CAP_KB: usize = 256 * 1024;
 
-fn timed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
+pub(super) fn timed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
     let started = Instant::now();
     (work(), started.elapsed())
 }
 
 /// A server whose processes, and all that they start, can each allocate only so much.
-fn capped_server(world: &World) -> Client {
+pub(super) fn capped_server(world: &World) -> Client {
     let script = format!("ulimit -d {MEMORY_CAP_KB}; exec \"$0\" serve");
     Client::start(
         world.program("sh").args(["-c", &script]).arg(programs::offshoot()),
@@ -24,7 +24,13 @@ fn capped_server(world: &World) -> Client {
     )
 }
 
-fn database(world: &World) -> rusqlite::Connection {
+pub(super) fn peak_megabytes(pid: impl std::fmt::Display) -> usize {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let peak = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1);
+    peak.unwrap().parse::<usize>().unwrap() / 1024
+}
+
+pub(super) fn database(world: &World) -> rusqlite::Connection {
     rusqlite::Connection::open(world.state.join("offshoot.db")).unwrap()
 }
 
@@ -121,6 +127,8 @@ fn ten_thousand_children_on_record_slow_nothing_down() {
     println!(
         "list_agents {list:.1?} and {long_list:.1?}; spawn_agent {spawn:.1?} and {long_spawn:.1?}"
     );
+    let [peak, long_peak] = clients.each_ref().map(|it| peak_megabytes(it.pid()));
+    println!("peak memory {peak} MB and {long_peak} MB");
     assert!(long_list < list.mul_f64(1.5) && long_spawn < spawn.mul_f64(1.5));
 }
 
@@ -133,7 +141,11 @@ fn input_over_each_limit_is_refused_quickly_under_a_memory_cap() {
     let deep = (0..40).fold(json!({}), |inner, _| json!({"not": inner}));
     for (arguments, expected) in [
         (json!({"task": text((2 << 20) + 1)}), "2 MB"),
-        (json!({"task": text(15 << 20)}), "2 MB"),
+        (json!({"task": text(20 << 20)}), "2 MB"),
+        (
+            json!({"task": "true", "fork": "partial", "inputs": {"messages": [{"role": "user", "text": text(3 << 20)}]}}),
+            "2 MB",
+        ),
         (json!({"task": text(1 << 20), "inputs": {"notes": {"n": text(1 << 20)}}}), "2 MB"),
         (json!({"task": "true", "output_schema": {"title": text(2560 << 10)}}), "256 KB"),
         (json!({"task": "true", "output_schema": deep}), "32 levels"),
@@ -149,6 +161,9 @@ fn input_over_each_limit_is_refused_quickly_under_a_memory_cap() {
         println!("refused ({expected}) in {time:.0?}");
         assert!(time < Duration::from_secs(20), "{expected}: {time:?}");
     }
+    world.sh("mkdir .offshoot; ln -s /dev/zero .offshoot/config.toml");
+    assert_has(client.spawn_refusal(json!({"task": "true"})), "config.toml: it is over 60 MB");
+    world.sh("rm -r .offshoot");
     assert_eq!(
         client.run(json!({"task": format!("echo fits #{}", text((2 << 20) - 20))}))["summary"],
         "fits"
@@ -173,13 +188,71 @@ fn output_of_any_length_takes_bounded_memory_and_disk() {
             card
         });
         let id = card["id"].as_str().unwrap();
-        let supervisor = supervisors_of(&card)[0];
-        let peak = world
-            .sh(&format!("awk '/VmHWM/ {{ print int($2 / 1024) }}' /proc/{supervisor}/status"));
+        let peak = peak_megabytes(supervisors_of(&card)[0]);
         let kept = world.sh(&format!("cat ../state/agents/{id}/transcript/* | wc -c"));
         println!("{megabytes} MB of output: {time:.1?}, peak memory {peak} MB, {kept} bytes kept");
         assert!(kept.trim().parse::<usize>().unwrap() <= 64 << 20);
         let cancelled = client.call("cancel_agent", json!({"ids": [id]}));
         assert!(cancelled["agents"][0]["summary"].as_str().unwrap().starts_with("first\n"));
     }
+}
+
+/// Every stream at once, each of them one endless line. `OFFSHOOT_TEST_OUTPUT_MB` sets the larger size.
+#[test]
+#[ignore = "slow without optimisation"]
+fn floods_from_inputs_and_checks_fit_the_memory_cap_and_the_reply() {
+    let world = World::new();
+    let (client, most) = (capped_server(&world), scale("OUTPUT_MB", 70));
+    for megabytes in [most / 10, most] {
+        let flood = format!("head -c {megabytes}000000 /dev/zero | tr '\\0' x; echo; echo last");
+        let call = json!({
+            "task": "echo x > made; wc -c < $OFFSHOOT_INPUTS/commands/1.txt",
+            "inputs": {"commands": [flood]},
+            "checks": [flood],
+        });
+        let (card, time) = timed(|| client.run(call));
+        assert_eq!(card["verdict"], "verified", "{card}");
+        assert!(card["summary"].as_str().unwrap().parse::<usize>().unwrap() <= 64 << 20);
+        assert_has(&client.evidence(&card)["observed"]["checks"][0]["output"], "last");
+        println!("{megabytes} MB from a command and from a check: {time:.1?}");
+    }
+}
+
+#[test]
+fn the_longest_name_command_and_account_fit_a_card() {
+    let world = World::new();
+    let (client, wide) = (capped_server(&world), "\u{1}\"😀".repeat(10_000));
+    let name: String = wide.chars().take(100).collect();
+    let task = format!("cat <<'END'\n{wide}\nEND");
+    let card =
+        client.run(json!({"name": name, "task": task, "checks": [format!("false '{wide}'")]}));
+    assert_eq!(card["verdict"], "refuted");
+    assert!(card.to_string().len() <= 2048, "{card}");
+}
+
+#[test]
+#[ignore = "compares times"]
+fn a_long_git_history_costs_only_the_child_that_inherits_it() {
+    let [short, long] = [1000, 10_000].map(|commits| {
+        let world = World::new();
+        let commit = |n| {
+            format!("commit refs/heads/long\ncommitter A <a@example.com> {n} +0000\ndata 0\nM 644 inline file\ndata <<END\n{n}\nEND\n\n")
+        };
+        world.write("../commits", (1..=commits).map(commit).collect::<String>());
+        world.sh("git fast-import --quiet < ../commits; git checkout -q long");
+        let client = capped_server(&world);
+        [(json!([]), 1), (json!(["history"]), commits)].map(|(inherit, seen)| {
+            let call = json!({"task": "git rev-list --count HEAD", "inputs": {"inherit": inherit}});
+            let mut times = [(); 5].map(|()| {
+                let (card, time) = timed(|| client.run(call.clone()));
+                let count: u32 = card["summary"].as_str().unwrap().parse().unwrap();
+                assert!((seen..=seen + 1).contains(&count), "{card}");
+                time
+            });
+            times.sort();
+            println!("{commits} commits, inherit {inherit}: {:.0?}", times[2]);
+            times[2]
+        })
+    });
+    assert!(long[0] < 3 * short[0] && long[1] < 15 * short[1]);
 }

@@ -2,6 +2,7 @@
 
 mod checks;
 mod cleanup;
+mod denials;
 mod evidence;
 #[cfg(target_os = "linux")]
 mod faults;
@@ -19,6 +20,7 @@ mod rights;
 mod schemas;
 mod snapshot;
 mod submodules;
+mod transcripts;
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;

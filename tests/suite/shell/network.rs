@@ -99,6 +99,57 @@ fn allowed_hosts_go_through_the_users_proxy_and_its_login_stays_outside(world: W
     assert_has(&refused[0]["remedy"], "allow.network");
 }
 
+each_mechanism!(a_tunnel_that_the_users_proxy_refuses_carries_nothing_more, "needs the npm tools");
+fn a_tunnel_that_the_users_proxy_refuses_carries_nothing_more(world: World) {
+    use std::io::{BufRead, BufReader, Write};
+
+    // Like a real proxy, this one keeps the connection for another request.
+    let upstream = TcpListener::bind("127.0.0.1:0").unwrap();
+    world.env("HTTPS_PROXY", format!("http://{}", upstream.local_addr().unwrap()));
+    let asked = std::thread::spawn(move || {
+        let (stream, _) = upstream.accept().unwrap();
+        let mut lines: Vec<_> = BufReader::new(&stream)
+            .lines()
+            .map_while(Result::ok)
+            .inspect(|line| {
+                if line.is_empty() {
+                    let _ = (&stream)
+                        .write_all(b"HTTP/1.1 502 Bad Gateway\r\nContent-Length: 0\r\n\r\n");
+                }
+            })
+            .collect();
+        lines.retain(|line| !line.is_empty());
+        lines
+    });
+    world.settings("always.network = ['allowed.test']");
+    let script = r"import net from 'net';
+        const proxy = net.connect(new URL(process.env.HTTPS_PROXY).port, '127.0.0.1');
+        const ask = host => proxy.write(`CONNECT ${host}:443 HTTP/1.1\r\n\r\n`);
+        proxy.on('error', () => {}).once('data', answer => {
+            console.log(`${answer}`.split(' ')[1]); ask('other.test'); proxy.end(); });
+        ask('allowed.test');";
+    assert_eq!(world.server().run(json!({"task": node(&world, script)}))["summary"], "502");
+    assert_eq!(asked.join().unwrap(), ["CONNECT allowed.test:443 HTTP/1.1"]);
+}
+
+#[cfg(target_os = "linux")]
+each_mechanism!(a_pair_of_sockets_sends_to_no_other, "needs Perl");
+#[cfg(target_os = "linux")]
+fn a_pair_of_sockets_sends_to_no_other(world: World) {
+    let path = world.root.join("socket");
+    let socket = std::os::unix::net::UnixDatagram::bind(&path).unwrap();
+    socket.set_nonblocking(true).unwrap();
+    let task = format!(
+        "perl -MSocket -e 'socketpair(A, B, AF_UNIX, SOCK_DGRAM, 0); send(A, 1, 0, pack_sockaddr_un(shift));
+            print q(streams) if socketpair(C, D, AF_UNIX, SOCK_STREAM, 0)' {}",
+        path.display()
+    );
+    world.sh(&task);
+    assert_eq!(socket.recv(&mut [0]).unwrap(), 1, "outside, the probe gets through");
+    assert_eq!(world.server().run(json!({"task": task}))["summary"], "streams");
+    assert_eq!(socket.recv(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
+}
+
 each_mechanism!(a_check_that_was_refused_a_host_is_unchecked, "needs curl");
 fn a_check_that_was_refused_a_host_is_unchecked(world: World) {
     let _upstream = Site::upstream(&world);

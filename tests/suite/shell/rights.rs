@@ -6,7 +6,7 @@ use super::{assert_has, each};
 use crate::support::{Client, World};
 
 /// The result of a call with a host's `_meta`: its reply, or the text of its refusal.
-fn call_as(client: &Client, meta: &Value, tool: &str, arguments: Value) -> Value {
+pub(super) fn call_as(client: &Client, meta: &Value, tool: &str, arguments: Value) -> Value {
     let mut result =
         client.request("tools/call", json!({"name": tool, "arguments": arguments, "_meta": meta}))
             ["result"]
@@ -18,7 +18,7 @@ fn call_as(client: &Client, meta: &Value, tool: &str, arguments: Value) -> Value
     }
 }
 
-fn spawn(more: Value) -> Value {
+pub(super) fn spawn(more: Value) -> Value {
     let mut call = json!({"task": "true", "fork": "fresh", "backend": "shell", "inputs": {"files": ["**"]}, "wait": 60});
     call.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
     call
@@ -191,8 +191,60 @@ fn a_parent_has_a_cap_on_children() {
     );
 }
 
+#[test]
+fn calls_that_come_together_do_not_pass_the_cap() {
+    let world = World::new();
+    world.settings("max_children = 2");
+    let (servers, host) = ([(); 6].map(|()| world.server()), json!({"threadId": "t"}));
+    std::thread::scope(|scope| {
+        for client in &servers {
+            scope.spawn(|| call_as(client, &host, "spawn_agent", spawn(json!({}))));
+        }
+    });
+    assert_eq!(each(&servers[0].call("list_agents", json!({}))["agents"], "status"), ["done"; 2]);
+}
+
+#[test]
+fn a_child_from_long_ago_counts_again_once_it_is_resumed() {
+    let world = World::new();
+    world.settings("max_children = 1");
+    let client = world.server();
+    let old = client.run(json!({"task": "true"}));
+    let sql = "UPDATE agents SET record = json_set(record, '$.created_at', 1, '$.ended_at', ?)";
+    let yesterday = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() as i64 - 90_000;
+    super::load::database(&world).execute(sql, [yesterday]).unwrap();
+    client.call("message_agent", json!({"id": old["id"], "text": "true"}));
+    assert_has(client.spawn_refusal(json!({"task": "true"})), "`max_children`");
+}
+
+#[test]
+fn a_review_of_a_child_that_shows_no_change_is_refused() {
+    let world = World::new();
+    let client = world.server();
+    for task in ["true", "echo x > README.md"] {
+        let author = client.run(json!({"task": task}));
+        let inputs =
+            json!({"files": ["src"], "agents": [author["id"]], "notes": {"requirements": "r"}});
+        let review = json!({"task": "true", "role": "reviewer", "inputs": inputs});
+        assert_has(client.spawn_refusal(review), "nothing to review");
+    }
+}
+
+#[test]
+fn a_file_named_like_a_built_in_role_only_narrows_it() {
+    let world = World::new();
+    world.write(".claude/agents/researcher.md", "---\ntools: Read Write\nwrite: '**'\n---\n");
+    world.write(".claude/agents/writer.md", "---\ntools: Read Bash(echo a,b) Write\n---\n");
+    world.write(".claude/settings.json", r#"{"permissions": {"deny": ["WebSearch"]}}"#);
+    let (client, host) = (world.server(), json!({"claudecode/toolUseId": "t"}));
+    for (role, changed) in [("researcher", 0), ("writer", 1)] {
+        let call = spawn(json!({"task": r#"echo x > made; echo '{"answer": ""}'"#, "role": role}));
+        assert_eq!(call_as(&client, &host, "spawn_agent", call)["changed"], changed, "{role}");
+    }
+}
+
 /// A backend that answers with its prompt.
-const ECHO: &str = "[backends.echo]\ncommand = ['sh', '-c', 'echo $0 $GREETING; cat ~/.echorc -', '{model}']\nmodel = 'usual'\nset = { GREETING = 'hello' }\nfiles = ['~/.echorc']";
+pub(super) const ECHO: &str = "[backends.echo]\ncommand = ['sh', '-c', 'echo $0 $GREETING; cat ~/.echorc -', '{model}']\nmodel = 'usual'\nset = { GREETING = 'hello' }\nfiles = ['~/.echorc']";
 
 #[test]
 fn a_configured_backend_gets_its_prompt_files_and_earlier_turns() {
