@@ -152,9 +152,10 @@ impl Repository {
         tree: &str,
         blobs: &HashSet<&str>,
     ) -> Result<()> {
-        let zero = "0".repeat(if self.object_format == "sha1" { 40 } else { 64 });
+        // Git does not fetch from a remote that has no ref at all.
+        let placeholder = "1".repeat(if self.object_format == "sha1" { 40 } else { 64 });
         let offer = format!(
-            "{zero} capabilities^{{}}\0allow-tip-sha1-in-want filter object-format={}\n",
+            "{placeholder} refs/objects\0allow-tip-sha1-in-want filter object-format={}\n",
             self.object_format
         );
         write!(stream, "{:04x}{offer}0000", offer.len() + 4)?;

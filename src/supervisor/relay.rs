@@ -118,10 +118,15 @@ pub fn relay(socket: &Path) -> Result<()> {
     let stream = UnixStream::connect(socket.file_name().context("not a socket's path")?)?;
     let mut outgoing = stream.try_clone()?;
     std::thread::spawn(move || {
-        let _ = io::copy(&mut io::stdin(), &mut outgoing);
+        let _ = pass_on(&mut io::stdin(), &mut outgoing);
         outgoing.shutdown(std::net::Shutdown::Write)
     });
     // Standard output would hold back what follows the last newline.
     let mut output = std::fs::File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    Ok(io::copy(&mut &stream, &mut output).map(drop)?)
+    Ok(pass_on(&mut &stream, &mut output)?)
+}
+
+/// The types are hidden so that `copy` cannot use `splice`, which locks a pipe while it waits.
+fn pass_on(from: &mut dyn io::Read, to: &mut dyn io::Write) -> io::Result<()> {
+    io::copy(from, to).map(drop)
 }

@@ -79,10 +79,10 @@ impl Mirror<'_> {
             match pair {
                 // One with another mode may not have shown all that is in it.
                 Some((true, _)) if copy.is_dir() && copy.mode() & 0o7777 == DIRECTORY_MODE => {
-                    drop(directories.insert(path))
+                    directories.insert(path);
                 }
                 Some((false, pair)) if self.earlier.get(&path) == Some(&pair) => {
-                    drop(stamps.insert(path, pair))
+                    stamps.insert(path, pair);
                 }
                 _ => files::remove_any(&self.to.join(files::path_of(&path)))?,
             }

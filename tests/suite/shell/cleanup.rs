@@ -101,7 +101,7 @@ fn what_crashes_leave_is_swept_and_what_is_in_use_is_not() {
     let (client, dead) = (world.server(), world.server());
     dead.run(json!({"task": "true"}));
     dead.kill();
-    // Each has a workspace that its record no longer names, and another for its check.
+    // Each has a workspace for its check, of which its record knows nothing.
     let [crashed, alive] = [(); 2].map(|()| {
         let card =
             client.spawn(json!({"task": "echo x > made", "checks": ["touch begun; sleep 600"]}));
@@ -110,7 +110,7 @@ fn what_crashes_leave_is_swept_and_what_is_in_use_is_not() {
     });
     let begun =
         || entries(&world, "work").iter().filter(|it| it.join("tree/begun").exists()).count();
-    eventually("both checks", || begun() == 2 && entries(&world, "work").len() == 4);
+    eventually("both checks", || begun() == 2 && entries(&world, "work").len() == 2);
     kill_supervisor(&crashed);
     world.sh("cd ../state; mkdir -p scratch/old agents/a000000000000 merges/1-dead checks; echo > checks/old");
     pass_time(&world, 25);
@@ -119,7 +119,7 @@ fn what_crashes_leave_is_swept_and_what_is_in_use_is_not() {
     assert_eq!(gc(&world, &[])["problems"], json!([]));
     let counts =
         ["work", "scratch", "agents", "merges", "checks"].map(|it| entries(&world, it).len());
-    assert_eq!(counts, [2, 0, 3, 0, 0]);
+    assert_eq!(counts, [1, 0, 3, 0, 0]);
     assert_eq!(entries(&world, "servers").len(), 2, "the live server's, and that of `gc`");
     assert_eq!(status(&client, &alive), "checking");
     assert_has(client.part(&crashed, "diff"), "+x");

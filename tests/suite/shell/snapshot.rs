@@ -143,7 +143,7 @@ fn changes_outside_the_scope_are_kept_as_violations() {
         each(&observed["violations"], "path"),
         ["README.md", "hidden", "secret", "src/.claude/settings.json"]
     );
-    assert_eq!(observed["ignored"], json!(["src/run.log"]));
+    assert_eq!(observed["ignored"], json!(["src/run.log", "target (build output; not kept)"]));
     let left_out = client.part(&card, "violations");
     ["+no", "+over", "+kept"].iter().for_each(|line| assert_has(&left_out, line));
     assert!(!left_out.contains("junk"));
