@@ -59,7 +59,7 @@ impl Runner<'_> {
 
     /// Like [`check`](Self::check), but trusts an earlier run that passed on the very same tree.
     pub fn confirm(&self, before: &Oid, result: &Oid) -> Result<Vec<Check>> {
-        match files::load::<Vec<Check>>(&self.memory(result)?)? {
+        match recall(&self.memory(result)?) {
             Some(checks) if checks.iter().all(Check::passed) => Ok(checks),
             _ => self.with_scratch_logs(|log| self.check(before, result, log)),
         }
@@ -72,7 +72,7 @@ impl Runner<'_> {
         // Siblings that fail at the same time wait here for one run between them.
         let memory = self.memory(before)?;
         let _turn = self.wait_for_lock(&memory.with_extension("lock"))?;
-        let baseline: Vec<Check> = match files::load(&memory)? {
+        let baseline = match recall(&memory) {
             Some(baseline) => baseline,
             None => {
                 let baseline =
@@ -224,6 +224,11 @@ impl Runner<'_> {
             refused_hosts: exit.refused,
         })
     }
+}
+
+/// Checks whose record a power loss has damaged are run again.
+fn recall(memory: &std::path::Path) -> Option<Vec<Check>> {
+    files::load(memory).ok().flatten()
 }
 
 /// Whether a failure reads as one of the network. A refusal alone is not enough, since many

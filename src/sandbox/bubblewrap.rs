@@ -51,21 +51,26 @@ pub fn probe() -> Result<Mechanism, String> {
     Ok(WORKING.get_or_init(|| Mechanism::Bubblewrap { program, overlays }).clone())
 }
 
-/// The machine's Unix sockets in directories that the child may read, under each path that leads
-/// to them. A read-only mount does not stop `connect`.
-fn exposed_sockets(policy: &Policy) -> BTreeSet<PathBuf> {
+/// The machine's Unix sockets in directories that the child may read. A read-only mount does not
+/// stop `connect`.
+fn exposed_sockets(policy: &Policy) -> Vec<PathBuf> {
     let table = std::fs::read("/proc/net/unix").unwrap_or_default();
     let bound = table.lines().filter_map(|row| Some(files::path_of(&row[row.find(" /")? + 1..])));
-    let mut exposed = BTreeSet::new();
-    for socket in bound.collect::<BTreeSet<_>>().into_iter().flat_map(Path::canonicalize) {
-        if policy.can_read(&socket) && !socket.starts_with(&policy.workspace) {
-            exposed.extend(policy.readable.iter().chain(&policy.caches).filter_map(|granted| {
-                let rest = socket.strip_prefix(granted.canonicalize().ok()?).ok()?;
-                Some(granted.join(rest).components().collect())
-            }));
-        }
+    let real = bound.collect::<BTreeSet<_>>().into_iter().flat_map(Path::canonicalize);
+    real.filter(|it| policy.can_read(it) && !it.starts_with(&policy.workspace)).collect()
+}
+
+/// What must be covered up, under each path that leads to it: a directory that was granted
+/// through a link is mounted at both places.
+fn masked(policy: &Policy) -> BTreeSet<PathBuf> {
+    let targets: Vec<_> = policy.holes().cloned().chain(exposed_sockets(policy)).collect();
+    let mut masked = BTreeSet::new();
+    for granted in policy.readable.iter().chain(&policy.caches) {
+        let Ok(real) = granted.canonicalize() else { continue };
+        let inside = targets.iter().filter_map(|target| target.strip_prefix(&real).ok());
+        masked.extend(inside.map(|rest| granted.join(rest).components().collect::<PathBuf>()));
     }
-    exposed
+    masked
 }
 
 /// Every mount, ordered so that the more specific path comes later.
@@ -73,8 +78,8 @@ fn mounts(policy: &Policy) -> Vec<OsString> {
     let workspace = policy.workspace();
     let mut mounts: Vec<(&Path, Vec<OsString>)> = Vec::new();
     let bind = |option: &str, from: &Path| vec![option.into(), from.into()];
-    let sockets = exposed_sockets(policy);
-    for path in policy.holes().chain(&sockets) {
+    let masked = masked(policy);
+    for path in &masked {
         let mask = if path.is_dir() {
             vec!["--tmpfs".into()]
         } else {
@@ -82,7 +87,7 @@ fn mounts(policy: &Policy) -> Vec<OsString> {
         };
         mounts.push((path, mask));
     }
-    let readable = policy.readable.difference(&sockets);
+    let readable = policy.readable.difference(&masked);
     mounts.extend(readable.map(|path| (&**path, bind("--ro-bind-try", path))));
     for path in &policy.caches {
         let overlay = || [bind("--overlay-src", path), vec!["--tmp-overlay".into()]].concat();

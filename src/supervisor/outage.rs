@@ -38,7 +38,7 @@ impl Run<'_> {
         let is_outage = matches!(failure.reason, Reason::Auth | Reason::RateLimited);
         if is_outage {
             let now = os::now();
-            let pause = match files::load::<Outage>(&self.outage_file()).ok().flatten() {
+            let pause = match self.last_outage() {
                 Some(last) if now < last.until => last.pause,
                 Some(last) if now < last.until + LONGEST_PAUSE => LONGEST_PAUSE.min(2 * last.pause),
                 _ => FIRST_PAUSE,
@@ -57,27 +57,31 @@ impl Run<'_> {
         let _ = std::fs::remove_file(self.outage_file());
     }
 
-    /// An outage that began after this child joined the queue.
-    fn outage(&self) -> Result<Option<Outage>> {
-        let outage = files::load::<Outage>(&self.outage_file())?;
-        Ok(outage.filter(|it| it.since_millis >= self.queued_at_millis))
+    /// A file that a power loss has damaged must not stop every later child.
+    fn last_outage(&self) -> Option<Outage> {
+        files::load(&self.outage_file()).ok().flatten()
     }
 
-    fn pause(&self) -> Result<Option<Outage>> {
-        Ok(self.outage()?.filter(|it| os::now() < it.until))
+    /// An outage that began after this child joined the queue.
+    fn outage(&self) -> Option<Outage> {
+        self.last_outage().filter(|it| it.since_millis >= self.queued_at_millis)
+    }
+
+    fn pause(&self) -> Option<Outage> {
+        self.outage().filter(|it| os::now() < it.until)
     }
 
     /// Waits until an outage is over, or it is time to try anyway. Returns true in the second case.
     /// Meanwhile its place goes to others, such as the children of a backend that works.
     pub(super) fn sit_out_outage(&mut self) -> Result<bool> {
-        while let Some(outage) = self.pause()? {
+        while let Some(outage) = self.pause() {
             let note = format!("paused, since another child failed: {}", outage.failure.detail);
             self.vacate_site()?;
             self.store.update(self.id, |record| {
                 (record.status, record.paused) = (Status::Queued, Some(note))
             })?;
             self.tenure.flash(&self.agent)?;
-            while self.pause()?.is_some() {
+            while self.pause().is_some() {
                 fifo::wait_for_any([&self.vigil.bell], Duration::from_secs(1))?;
                 self.vigil.bell.drain();
                 if let Some(failure) = self.vigil.reason_to_stop() {
@@ -87,6 +91,6 @@ impl Run<'_> {
             self.store.update(self.id, |record| record.paused = None)?;
             self.await_place()?;
         }
-        Ok(self.outage()?.is_some())
+        Ok(self.outage().is_some())
     }
 }

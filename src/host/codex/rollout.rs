@@ -165,6 +165,7 @@ fn kind_of(item: &Value) -> RowKind {
             }
             _ => RowKind::Prompt,
         },
+        ("compaction", _) => RowKind::Summary,
         ("message", Some("assistant")) | ("agent_message", _) => RowKind::Exchange,
         (
             "function_call"
@@ -180,6 +181,9 @@ fn kind_of(item: &Value) -> RowKind {
 pub fn said(item: &Value) -> Vec<Said> {
     let name = |key: &str| text_of(&item[key]).unwrap_or_default();
     vec![match item["type"].as_str().unwrap_or_default() {
+        "compaction" => {
+            Said::User("[A summary of earlier turns, which only Codex can read]".into())
+        }
         kind if kind.ends_with("_output") => {
             Said::Result { id: name("call_id"), text: flatten(&item["output"]) }
         }

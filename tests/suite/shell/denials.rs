@@ -52,6 +52,18 @@ fn a_glob_hides_files_outside_the_repository(world: World) {
     }
 }
 
+each_mechanism!(a_readable_link_opens_no_way_to_the_checkout);
+fn a_readable_link_opens_no_way_to_the_checkout(world: World) {
+    world.sh(
+        "mkdir ../code; ln -s code ../link; git clone -q . ../code/app; echo open > ../code/file",
+    );
+    let link = world.root.join("link");
+    world.settings(&format!("always.read = {}", json!([link])));
+    let task = format!("cd {}; cat file app/README.md app/.git/HEAD; true", link.display());
+    let card = world.server_in("../code/app").run(json!({"task": task, "inputs": {"files": []}}));
+    assert_eq!(card["summary"], "open", "{card}");
+}
+
 #[test]
 fn a_message_cannot_do_through_anothers_child_what_its_sender_may_not() {
     let world = World::new();

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{assert_has, await_output, each, kill_supervisor, processes_with, status};
-use crate::support::{World, eventually};
+use crate::support::{World, eventually, programs};
 
 #[test]
 fn a_child_outlives_its_server_and_another_awaits_it() {
@@ -137,4 +137,24 @@ fn a_message_to_a_cancelled_child_resumes_it_and_one_to_nobody_is_refused() {
     assert_eq!(client.wait(&card)["summary"], "first\nsecond");
     let lost = json!({"id": "a000000000000", "text": "true"});
     assert_has(client.refusal("message_agent", lost), "unknown_agent:");
+}
+
+each_mechanism!(a_child_that_starts_offshoot_itself_spawns_nothing);
+fn a_child_that_starts_offshoot_itself_spawns_nothing(world: World) {
+    let run =
+        format!("{} run --backend shell --no-files true 2>&1", programs::offshoot().display());
+    let unmarked = format!("env -u OFFSHOOT_WORKSPACE OFFSHOOT_HOME={}", world.state.display());
+    let client = world.server();
+    let card = client.run(json!({"task": format!("{run}; {unmarked} {run} >/dev/null; true")}));
+    assert_has(&card["summary"], "a child cannot use Offshoot");
+    assert_eq!(each(&client.call("list_agents", json!({}))["agents"], "id"), [&card["id"]]);
+}
+
+#[test]
+fn notes_that_a_power_loss_emptied_stop_no_later_child() {
+    let world = World::new();
+    let (client, call) = (world.server(), json!({"task": "echo x > made", "checks": ["false"]}));
+    client.run(call.clone());
+    world.sh("cd ../state; mkdir -p outages; truncate -s 0 outages/shell checks/*");
+    assert_eq!(client.run(call)["verdict"], "refuted");
 }

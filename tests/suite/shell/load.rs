@@ -141,7 +141,7 @@ fn input_over_each_limit_is_refused_quickly_under_a_memory_cap() {
     let deep = (0..40).fold(json!({}), |inner, _| json!({"not": inner}));
     for (arguments, expected) in [
         (json!({"task": text((2 << 20) + 1)}), "2 MB"),
-        (json!({"task": text(20 << 20)}), "2 MB"),
+        (json!({"task": text(15 << 20)}), "2 MB"),
         (
             json!({"task": "true", "fork": "partial", "inputs": {"messages": [{"role": "user", "text": text(3 << 20)}]}}),
             "2 MB",
@@ -161,6 +161,9 @@ fn input_over_each_limit_is_refused_quickly_under_a_memory_cap() {
         println!("refused ({expected}) in {time:.0?}");
         assert!(time < Duration::from_secs(20), "{expected}: {time:?}");
     }
+    // The transport drops a message of over 16 MB unread, and goes on.
+    let flood = json!({"name": "spawn_agent", "arguments": {"task": text(MEMORY_CAP_KB << 9)}});
+    assert_eq!(client.request("tools/call", flood)["error"]["code"], -32600);
     world.sh("mkdir .offshoot; ln -s /dev/zero .offshoot/config.toml");
     assert_has(client.spawn_refusal(json!({"task": "true"})), "config.toml: it is over 60 MB");
     world.sh("rm -r .offshoot");

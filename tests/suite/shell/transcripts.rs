@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::load::{capped_server, peak_megabytes, timed};
 use super::rights::{ECHO, call_as, spawn};
 use super::{assert_has, scale};
-use crate::support::{Agent, World};
+use crate::support::{Agent, Model, World};
 
 /// A conversation in a host's own format.
 struct Transcript {
@@ -120,6 +120,43 @@ fn half_an_emoji_does_not_lose_the_conversation() {
 }
 
 #[test]
+fn what_the_parent_says_after_the_call_is_not_forked() {
+    for host in [Agent::Claude, Agent::Codex] {
+        let world = world_with_echo();
+        let mut transcript = Transcript::create(host, &world, 0, "caller");
+        transcript.say("user", "the-question");
+        transcript.call("call");
+        transcript.say("user", "said-later");
+        transcript.call("later");
+        let (client, before) = (world.server(), world.read(&transcript.path));
+        let whole = spawn(json!({"fork": "full", "backend": "echo"}));
+        let prompt =
+            client.part(&call_as(&client, &meta(host, "call"), "spawn_agent", whole), "result");
+        assert!(prompt.contains("the-question") && !prompt.contains("said-later"), "{prompt}");
+        assert_eq!(world.read(&transcript.path), before);
+    }
+}
+
+#[test]
+fn a_long_compaction_is_read_in_time_and_its_sealed_summary_is_marked() {
+    let world = world_with_echo();
+    let mut transcript = Transcript::create(Agent::Codex, &world, 0, "caller");
+    transcript.say("user", "compacted-away");
+    let prompt = |n| json!({"type": "message", "role": "user", "content": format!("kept-{n}")});
+    let sealed = json!({"type": "compaction", "encrypted_content": "x".repeat(1 << 20)});
+    let history: Vec<_> = (0..5000).map(prompt).chain([sealed]).collect();
+    transcript.line(
+        &json!({"type": "compacted", "payload": {"replacement_history": history}}).to_string(),
+    );
+    transcript.call("call");
+    let (client, whole) = (world.server(), spawn(json!({"fork": "full", "backend": "echo"})));
+    let card = call_as(&client, &meta(Agent::Codex, "call"), "spawn_agent", whole);
+    let prompt = client.part(&card, "result");
+    ["kept-0", "kept-4999", "only Codex can read"].iter().for_each(|it| assert_has(&prompt, it));
+    assert!(!prompt.contains("compacted-away"));
+}
+
+#[test]
 fn a_call_that_waited_long_for_the_users_leave_is_found() {
     let world = world_with_echo();
     let mut transcript = Transcript::create(Agent::Claude, &world, 0, "caller");
@@ -199,7 +236,7 @@ fn the_caller_is_found_quickly_among_five_thousand_transcripts() {
 
 /// `OFFSHOOT_TEST_TRANSCRIPT_MB` sets the larger size.
 #[test]
-#[ignore = "slow without optimisation"]
+#[ignore = "needs the npm tools"]
 fn a_transcript_of_any_length_is_streamed() {
     let most = scale("TRANSCRIPT_MB", 200);
     for (host, megabytes) in
@@ -210,6 +247,8 @@ fn a_transcript_of_any_length_is_streamed() {
         transcript.chatter(megabytes);
         transcript.say("user", "the-question");
         transcript.call("call");
+        let model = Model::start();
+        host.install(&world, &model);
         let (client, host_meta) = (capped_server(&world), meta(host, "call"));
         let (card, slicing) = timed(|| call_as(&client, &host_meta, "spawn_agent", last_turn(0)));
         let prompt = client.part(&client.wait(&card), "result");
@@ -217,9 +256,15 @@ fn a_transcript_of_any_length_is_streamed() {
         let whole = spawn(json!({"fork": "full", "backend": "echo"}));
         let (refusal, refusing) = timed(|| call_as(&client, &host_meta, "spawn_agent", whole));
         assert_has(refusal, "what any model can read");
+        // The native fork stays queued, since the CLI's own memory is not the subject.
+        world.settings("max_running = 1");
+        client.spawn(json!({"task": "sleep 600"}));
+        let native = spawn(json!({"fork": "full", "backend": host.name(), "wait": 0}));
+        let (card, forking) = timed(|| call_as(&client, &host_meta, "spawn_agent", native));
+        assert_eq!(client.evidence(&card)["context"]["fidelity"], "native");
         let peak = peak_megabytes(client.pid());
         println!(
-            "{host:?}, {megabytes} MB of transcript: last turn forked in {slicing:.1?}, the whole refused in {refusing:.1?}, peak memory {peak} MB"
+            "{host:?}, {megabytes} MB of transcript: last turn forked in {slicing:.1?}, the whole refused in {refusing:.1?} and forked natively in {forking:.1?}, peak memory {peak} MB"
         );
         assert!(peak < 60 + megabytes / 8);
     }
