@@ -25,7 +25,7 @@ pub fn start_up(client: &Client, count: usize, mut spawn: Value) -> Duration {
     // Siblings stay a while, so that they really do run at once.
     spawn["task"] = json!(if count > 1 { format!("{CLOCK}; sleep 2") } else { CLOCK.into() });
     let since = UNIX_EPOCH.elapsed().unwrap();
-    last_start(client, &(0..count).map(|_| client.spawn(spawn.clone())).collect::<Vec<_>>(), since)
+    last_start(client, &client.spawn_together(vec![spawn; count]), since)
 }
 
 /// The time and the megabytes that `count` worktrees take, added side by side.
@@ -33,7 +33,9 @@ fn add_worktrees(corpus: &Corpus, count: usize) -> (Duration, f64) {
     let add = format!(
         "for n in $(seq {count}); do git worktree add -q --detach ../trees/$n & done; wait"
     );
-    let time = timed(|| drop(corpus.world.program("sh").args(["-c", &add]).status().unwrap()));
+    let time = timed(|| {
+        assert!(corpus.world.program("sh").args(["-c", &add]).status().unwrap().success())
+    });
     let size = if count > 1 { megabytes(corpus, "../trees") } else { 0.0 };
     corpus.world.sh("git worktree prune; mv ../trees ../doomed; git worktree prune");
     corpus.world.program("rm").args(["-rf", "../doomed"]).status().unwrap();

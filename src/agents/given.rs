@@ -162,8 +162,12 @@ fn replaced(patterns: &[String], wrong: &str, meant: &str) -> Vec<String> {
 }
 
 /// Refuses a positive glob that matches nothing, and suggests what it may have meant.
-pub fn check_matches(files: &Globs, paths: &BTreeSet<BString>, rights: &Rights) -> Result<()> {
-    let all = || paths.iter().map(|path| path.as_slice()).filter(|path| rights.can_read(path));
+pub fn check_matches<'a>(
+    files: &Globs,
+    paths: impl Iterator<Item = &'a BString> + Clone,
+    rights: &Rights,
+) -> Result<()> {
+    let all = || paths.clone().map(|path| path.as_slice()).filter(|path| rights.can_read(path));
     // The whole of an empty tree is still the whole tree.
     let Some(pattern) = files.unmatched(all()).into_iter().find(|it| *it != "**") else {
         return Ok(());

@@ -108,7 +108,7 @@ impl Agents {
             let added = given::globs("inputs.files", &inputs.files, repository)?;
             let mut paths: BTreeSet<_> =
                 repository.listing(&record.snapshot)?.into_keys().collect();
-            given::check_matches(&added, &paths, &plan.rights)?;
+            given::check_matches(&added, paths.iter(), &plan.rights)?;
             paths.retain(|path| added.matches(path));
             if !added.is_empty() && paths.iter().all(|path| plan.files.excludes(path)) {
                 let problem = "`inputs.files` names only files that a `!` glob of this child excludes, and that always wins";

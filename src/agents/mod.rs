@@ -48,11 +48,18 @@ pub struct Agents {
     /// Opened by the first call that needs it, so that the server starts at once.
     opened: OnceLock<(Store, Patron)>,
     opening: Mutex<()>,
+    surveyor: crate::workspace::Surveyor,
 }
 
 impl Agents {
     pub fn new(home: Home, directory: PathBuf) -> Self {
-        Self { home, directory, opened: OnceLock::new(), opening: Mutex::new(()) }
+        Self {
+            home,
+            directory,
+            opened: OnceLock::new(),
+            opening: Mutex::new(()),
+            surveyor: Default::default(),
+        }
     }
 
     /// For a person at the command line: what they start is never stopped as abandoned.

@@ -127,7 +127,7 @@ impl Agents {
             Some(snapshot) => {
                 given::check_matches(
                     &plan.files,
-                    &repository.listing(&snapshot)?.into_keys().collect(),
+                    repository.listing(&snapshot)?.keys(),
                     &plan.rights,
                 )?;
                 let given = self.given(&args.inputs, repository, Some(&snapshot))?;
@@ -135,9 +135,9 @@ impl Agents {
             }
             None => {
                 let _steady = merge::steady(store, &repository.root)?;
-                let survey = Survey::take(repository, &store.home.scratch())?;
+                let survey = self.surveyor.survey(repository, &store.home.scratch())?;
                 self.check_state_is_outside(repository, &survey)?;
-                given::check_matches(&plan.files, &survey.paths, &plan.rights)?;
+                given::check_matches(&plan.files, survey.paths(), &plan.rights)?;
                 let given = self.given(&args.inputs, repository, survey.head.as_ref())?;
                 (survey.commit()?, given)
             }
@@ -171,7 +171,7 @@ impl Agents {
     fn check_state_is_outside(&self, repository: &Repository, survey: &Survey) -> Result<()> {
         let state = &self.store()?.home.state;
         let Ok(inside) = state.strip_prefix(&repository.root) else { return Ok(()) };
-        if survey.paths.iter().any(|path| files::path_of(path).starts_with(inside)) {
+        if survey.paths().any(|path| files::path_of(path).starts_with(inside)) {
             let problem = format!(
                 "Offshoot's state directory, {}, is part of this repository's tree",
                 state.display()

@@ -122,6 +122,7 @@ pub fn main() -> ExitCode {
         Command::Enter { forward, command } => sandbox::bubblewrap::enter(&forward, &command),
         command => {
             let exit = Session::new(repo, json).and_then(|session| dispatch(command, &session));
+            crate::workspace::await_returns();
             return exit.unwrap_or_else(|error| exit::report(error, json)).into();
         }
     };

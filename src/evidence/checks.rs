@@ -168,7 +168,7 @@ impl Runner<'_> {
             Ok(checks)
         };
         let checks = run_all();
-        workspace.give_back();
+        workspace.give_back_later();
         checks
     }
 

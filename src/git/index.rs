@@ -12,8 +12,8 @@ use super::command::Git;
 use super::{Entry, Oid, Repository, columns, fields, nul_terminated};
 use crate::os::files;
 
-pub struct Index<'a> {
-    repository: &'a Repository,
+pub struct Index {
+    repository: Repository,
     directory: TempDir,
 }
 
@@ -24,13 +24,13 @@ pub struct Tracked {
     pub skip_worktree: bool,
 }
 
-impl<'a> Index<'a> {
-    fn empty(repository: &'a Repository, scratch: &Path) -> Result<Self> {
-        Ok(Self { repository, directory: TempDir::new_in(scratch)? })
+impl Index {
+    fn empty(repository: &Repository, scratch: &Path) -> Result<Self> {
+        Ok(Self { repository: repository.clone(), directory: TempDir::new_in(scratch)? })
     }
 
     pub(super) fn holding<'e>(
-        repository: &'a Repository,
+        repository: &Repository,
         entries: impl IntoIterator<Item = (&'e BString, &'e Entry)>,
         scratch: &Path,
     ) -> Result<Self> {
@@ -40,7 +40,7 @@ impl<'a> Index<'a> {
     }
 
     /// A copy of the parent's index, whose cached file times spare git from reading every file.
-    pub fn copy(repository: &'a Repository, scratch: &Path) -> Result<Self> {
+    pub fn copy(repository: &Repository, scratch: &Path) -> Result<Self> {
         let index = Self::empty(repository, scratch)?;
         if let Some(mut source) = files::if_present(File::open(repository.git_dir.join("index")))? {
             let mut copy = File::create(index.directory.path().join("index"))?;
@@ -52,7 +52,10 @@ impl<'a> Index<'a> {
     }
 
     pub(super) fn git(&self, verb: &str) -> Git {
-        self.repository.git(verb).env("GIT_INDEX_FILE", self.directory.path().join("index"))
+        // Hashing a large index takes longer than writing it.
+        self.repository
+            .git(&format!("-c index.skipHash=true {verb}"))
+            .env("GIT_INDEX_FILE", self.directory.path().join("index"))
     }
 
     pub fn tracked(&self) -> Result<Vec<Tracked>> {

@@ -16,7 +16,8 @@ use std::fmt;
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
+use arrayvec::{ArrayString, ArrayVec};
 use bstr::{BString, ByteSlice};
 use serde::{Deserialize, Serialize};
 
@@ -28,17 +29,18 @@ pub use merge::Merged;
 pub use private::{Conversion, PrivateFile, create_private_repository};
 pub use repository::Repository;
 
-/// An object's name, in hexadecimal.
+/// An object's name, in hexadecimal. It is held inline, since a listing has one for every file.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Oid(String);
+pub struct Oid(ArrayString<64>);
 
 impl Oid {
     fn parse(hex: &[u8]) -> Result<Self> {
         let hex = hex.trim();
-        if hex.len() < 40 || !hex.iter().all(u8::is_ascii_hexdigit) {
-            bail!("git gave {:?} in place of an object name", hex.as_bstr());
-        }
-        Ok(Self(hex.to_str_lossy().into_owned()))
+        let is_name =
+            |text: &&str| text.len() >= 40 && text.bytes().all(|it| it.is_ascii_hexdigit());
+        let name = hex.to_str().ok().filter(is_name).and_then(|it| ArrayString::from(it).ok());
+        name.map(Self)
+            .with_context(|| format!("git gave {:?} in place of an object name", hex.as_bstr()))
     }
 
     pub fn as_str(&self) -> &str {
@@ -127,15 +129,14 @@ pub fn paths_under<'a, T>(
 
 /// The fields of output that git ended each with a NUL.
 fn fields(output: &[u8]) -> impl Iterator<Item = &[u8]> {
-    output
-        .split_inclusive(|byte| *byte == 0)
-        .map(|field| field.strip_suffix(b"\0").unwrap_or(field))
+    let ends = memchr::memchr_iter(0, output);
+    ends.scan(0, |start, end| Some(&output[std::mem::replace(start, end + 1)..end]))
 }
 
 /// Splits `a b c<tab>path`, the shape of most of git's listings.
-fn columns(record: &[u8]) -> (Vec<&[u8]>, &[u8]) {
+fn columns(record: &[u8]) -> (ArrayVec<&[u8], 4>, &[u8]) {
     let (head, path) = record.split_once_str("\t").unwrap_or((record, b""));
-    (head.fields().collect(), path)
+    (head.split(|byte| *byte == b' ').take(4).collect(), path)
 }
 
 fn nul_terminated<P: AsRef<[u8]>>(paths: impl IntoIterator<Item = P>) -> Vec<u8> {

@@ -36,7 +36,7 @@ pub struct PrivateFile<'a> {
 /// leads to [`Repository::answer_fetch`], objects are left to be fetched. Returns the tree.
 pub fn create_private_repository<'a>(
     parent: &Repository,
-    files: impl ExactSizeIterator<Item = PrivateFile<'a>>,
+    files: impl ExactSizeIterator<Item = PrivateFile<'a>> + Send,
     whole: Option<&Oid>,
     conversion: &Conversion,
     source: Option<Vec<PathBuf>>,
@@ -47,28 +47,30 @@ pub fn create_private_repository<'a>(
     }
     fs::write(at.join("config"), config(parent, conversion, source.as_deref()))?;
     fs::write(at.join("HEAD"), "ref: refs/heads/main\n")?;
-    fs::write(at.join("index"), index(parent, files)?)?;
-    let tree = match whole {
-        Some(commit) => format!("{commit}^{{tree}}"),
-        None => parent
-            .git("write-tree --missing-ok")
-            .env("GIT_INDEX_FILE", at.join("index"))
-            .oid()?
-            .to_string(),
-    };
+    let write_index = || anyhow::Ok(fs::write(at.join("index"), index(parent, files)?)?);
+    let commit = |tree: String| commit(parent, &tree, source.is_some(), at).map(|()| tree);
+    if let Some(whole) = whole {
+        let (tree, written) = rayon::join(|| commit(format!("{whole}^{{tree}}")), write_index);
+        return written.and(tree);
+    }
+    write_index()?;
+    let write_tree = parent.git("write-tree --missing-ok").env("GIT_INDEX_FILE", at.join("index"));
+    commit(write_tree.oid()?.to_string())
+}
+
+fn commit(parent: &Repository, tree: &str, is_partial: bool, at: &Path) -> Result<()> {
     // The parent's objects are borrowed by these commands alone.
     let borrowed = quoted(parent.common_dir.join("objects").as_os_str().as_bytes());
     let git = |verb: &str| {
         Git::new(at, verb).env("GIT_DIR", at).env("GIT_ALTERNATE_OBJECT_DIRECTORIES", &borrowed)
     };
-    let commit = git("commit-tree -m Snapshot").arg(&tree).oid()?;
-    let pack = git(PACK).args(source.is_none().then_some("--revs")).arg("objects/pack/pack");
+    let commit = git("commit-tree -m Snapshot").arg(tree).oid()?;
+    let pack = git(PACK).args((!is_partial).then_some("--revs")).arg("objects/pack/pack");
     let pack = pack.input(format!("{commit}\n")).oid()?;
-    if source.is_some() {
+    if is_partial {
         File::create(at.join(format!("objects/pack/pack-{pack}.promisor")))?;
     }
-    fs::write(at.join("refs/heads/main"), format!("{commit}\n"))?;
-    Ok(tree)
+    Ok(fs::write(at.join("refs/heads/main"), format!("{commit}\n"))?)
 }
 
 fn config(parent: &Repository, conversion: &Conversion, source: Option<&[PathBuf]>) -> String {

@@ -201,6 +201,12 @@ pub fn is_opaque(directory: &Path) -> bool {
         && value == *b"y"
 }
 
+/// Not atomic, and quick: ext4 flushes a file that is renamed over another, or truncated.
+pub fn overwrite(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
+    if_present(fs::remove_file(path))?;
+    fs::write(path, content)
+}
+
 /// No process can set a file's change time, so a file with the same stamp is untouched.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, serde::Deserialize)]
 pub struct Stamp {

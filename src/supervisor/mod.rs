@@ -76,6 +76,7 @@ pub fn main(home: Home, id: &AgentId) -> Result<()> {
     drop(tenure);
     leftover.into_iter().for_each(|(lease, _)| lease.give_back());
     drop(promise);
+    crate::workspace::await_returns();
     crate::cleanup::sweep_if_due(&store)
 }
 

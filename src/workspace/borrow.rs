@@ -56,9 +56,10 @@ pub(super) fn wanted(order: &Order, ledger: &Ledger) -> Vec<Wanted> {
     // Artifacts and bundles hold the code that they were made from.
     if order.is_whole_tree() && order.plan.rights.reads_everything() {
         let beside = ledger.files.keys().filter_map(|path| {
-            let (directory, name) =
-                path.split_at(path.rfind_byte(b'/').map_or(0, |slash| slash + 1));
-            Some((directory, BY_MANIFEST.iter().find(|it| it.0.as_bytes() == name)?.1))
+            BY_MANIFEST.iter().find_map(|(manifest, names)| {
+                let directory = path.strip_suffix(manifest.as_bytes())?;
+                matches!(directory, [] | [.., b'/']).then_some((directory, *names))
+            })
         });
         let paths = beside.chain([(&b""[..], AT_ROOT)]).flat_map(|(directory, names)| {
             names.split(' ').map(move |name| BString::from([directory, name.as_bytes()].concat()))

@@ -45,8 +45,6 @@ pub(super) struct Ledger {
     pub hidden_ignores: Listing,
     /// Git-ignored paths that were copied from the parent.
     pub borrowed: Vec<BString>,
-    /// The tree of the private repository's one commit.
-    pub private_tree: Option<String>,
     pub directory_mode: u32,
 }
 
@@ -59,11 +57,9 @@ impl Ledger {
 
     /// Returns only once any later edit is sure to show: file times advance in ticks.
     pub fn seal(&self, directory: &Path) -> Result<()> {
-        // Written in place, since renaming over a file makes ext4 flush it. A torn ledger cannot
-        // be loaded, and is then never trusted.
+        // A torn ledger cannot be loaded, and is then never trusted.
         let path = directory.join("ledger");
-        files::if_present(fs::remove_file(&path))?;
-        fs::write(&path, postcard::to_stdvec(self)?)?;
+        files::overwrite(&path, postcard::to_stdvec(self)?)?;
         let newest = self.files.values().filter_map(|it| Some(it.stamp.as_ref()?.changed)).max();
         // The bound is for a clock that was set back; its times differ from the stamps anyway.
         for _ in 0..3000 {

@@ -14,6 +14,7 @@ mod scope;
 mod snapshot;
 mod submodules;
 mod supply;
+mod surveyor;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -23,7 +24,8 @@ use anyhow::Result;
 pub use borrow::Loan;
 pub use capture::Captured;
 pub use snapshot::Survey;
-pub use supply::{Lease, Order, Purpose};
+pub use supply::{Lease, Order, Purpose, await_returns};
+pub use surveyor::Surveyor;
 
 use crate::os::{self, files, process};
 use crate::store::Home;

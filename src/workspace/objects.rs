@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::ledger::Ledger;
 use super::{Order, Workspace};
@@ -15,6 +15,9 @@ use crate::os::socket::Service;
 
 /// Up to here, a repository gets all its objects at once.
 const MOST_FILES_PACKED: usize = 1000;
+
+/// The file that names the tree of the private repository's one commit.
+pub(super) const PRIVATE_TREE: &str = "private-tree";
 
 const SOCKET: &str = ".objects.sock";
 
@@ -36,6 +39,10 @@ pub(super) fn serve(
     Service::start(&workspace.tmp(), SOCKET, move |stream| {
         let ledger = Ledger::load(&holder)?;
         let blobs: HashSet<_> = ledger.files.values().map(|held| held.entry.id.as_str()).collect();
-        repository.answer_fetch(stream, ledger.private_tree.as_deref().context("no tree")?, &blobs)
+        repository.answer_fetch(
+            stream,
+            &std::fs::read_to_string(holder.join(PRIVATE_TREE))?,
+            &blobs,
+        )
     })
 }

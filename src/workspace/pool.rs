@@ -14,12 +14,12 @@ use crate::git::Conversion;
 use crate::os::{self, files};
 use crate::store::{Home, digest};
 
-/// A smaller tree is written as fast as it is compared.
+/// A smaller tree is listed and written as fast as it is compared.
 const FEWEST_FILES: usize = 100;
 const MOST_WORKTREES: usize = 16;
 
 /// What stays with a worktree. Everything else in a workspace is its child's.
-const KEPT: [&str; 4] = ["tree", "ledger", "lent", "loans"];
+const KEPT: [&str; 5] = ["tree", "ledger", super::objects::PRIVATE_TREE, "lent", "loans"];
 
 /// Names the snapshot that a worktree is ready to be shared as.
 const SHARED_AS: &str = "shared-as";
@@ -68,7 +68,7 @@ impl Pool {
     }
 
     pub fn wants(&self, ledger: &Ledger) -> bool {
-        (ledger.files.len() >= FEWEST_FILES || !ledger.borrowed.is_empty())
+        (ledger.files.len() + ledger.hidden >= FEWEST_FILES || !ledger.borrowed.is_empty())
             && files::children(&self.0).count() < MOST_WORKTREES
     }
 

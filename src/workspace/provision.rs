@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use super::drift::Drift;
 use super::ledger::{Held, Ledger};
-use super::{Order, Workspace, borrow};
+use super::{Order, Workspace, borrow, objects};
 use crate::git::{self, Edits, Entry, Kind, Links, Listing, Oid, PrivateFile, Repository};
 use crate::os::files::{self, Stamp};
 
@@ -72,16 +72,13 @@ impl Workspace {
             is_filtered: it.is_filtered,
         });
         let whole = ledger.is_whole().then_some(order.snapshot);
-        let source = super::objects::source(self, order, ledger.files.len());
-        ledger.private_tree = Some(git::create_private_repository(
-            repository,
-            given,
-            whole,
-            conversion,
-            source,
-            &tree.join(".git"),
-        )?);
-        ledger.seal(&self.0)?;
+        let source = objects::source(self, order, ledger.files.len());
+        let at = tree.join(".git");
+        let (private_tree, sealed) = rayon::join(
+            || git::create_private_repository(repository, given, whole, conversion, source, &at),
+            || ledger.seal(&self.0),
+        );
+        files::overwrite(&self.0.join(objects::PRIVATE_TREE), sealed.and(private_tree)?)?;
         Ok(ledger)
     }
 

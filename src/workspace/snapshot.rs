@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::Metadata;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Result, anyhow, bail};
 use bstr::{BString, ByteSlice};
@@ -24,30 +25,41 @@ const ATTEMPTS: u32 = 8;
 
 /// What a snapshot would hold. Taking a survey writes nothing to the repository, so a request
 /// can be checked against it and refused without a trace.
-pub struct Survey<'a> {
-    repository: &'a Repository,
+pub struct Survey {
+    repository: Repository,
     scratch: PathBuf,
-    index: Index<'a>,
+    index: Index,
     inventory: Inventory,
     submodule_files: Vec<SubmoduleFile>,
     pub head: Option<Oid>,
-    pub paths: BTreeSet<BString>,
+    committed: Mutex<Option<Oid>>,
 }
 
-impl<'a> Survey<'a> {
-    pub fn take(repository: &'a Repository, scratch: &Path) -> Result<Self> {
+impl Survey {
+    pub fn take(repository: &Repository, scratch: &Path) -> Result<Self> {
         let index = Index::copy(repository, scratch)?;
         let (inventory, head) =
             both(|| Inventory::take(repository, &index), || repository.find_commit("HEAD"))?;
         let submodule_files = submodules::survey(repository, &inventory.submodules, scratch)?;
-        let paths = (inventory.unchanged.iter().map(|(path, _)| path))
-            .chain(&inventory.changed)
-            .chain(submodule_files.iter().map(|file| &file.path));
-        let (paths, scratch) = (paths.cloned().collect(), scratch.to_owned());
-        Ok(Self { repository, scratch, index, inventory, submodule_files, head, paths })
+        let (repository, scratch, committed) =
+            (repository.clone(), scratch.to_owned(), Mutex::default());
+        Ok(Self { repository, scratch, index, inventory, submodule_files, head, committed })
     }
 
+    pub fn paths(&self) -> impl Iterator<Item = &BString> + Clone {
+        (self.inventory.unchanged.iter().map(|(path, _)| path))
+            .chain(&self.inventory.changed)
+            .chain(self.submodule_files.iter().map(|file| &file.path))
+    }
+
+    /// Everyone who shares this survey gets the same commit.
     pub fn commit(&self) -> Result<Oid> {
+        let mut committed = self.committed.lock().unwrap_or_else(PoisonError::into_inner);
+        let commit = committed.take().map_or_else(|| self.write(), Ok)?;
+        Ok(committed.insert(commit).clone())
+    }
+
+    fn write(&self) -> Result<Oid> {
         let Self { repository, index, inventory, .. } = self;
         index.unflag(&inventory.flagged)?;
         index.remove(&inventory.deleted)?;
@@ -70,7 +82,7 @@ impl<'a> Survey<'a> {
 
     fn store(&self, changed: &[BString]) -> Result<Annex> {
         self.index.add(changed)?;
-        let submodule_files = submodules::store(self.repository, &self.submodule_files)?;
+        let submodule_files = submodules::store(&self.repository, &self.submodule_files)?;
         Ok(Annex { submodule_files, absent: self.inventory.absent.clone() })
     }
 }

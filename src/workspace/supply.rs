@@ -3,6 +3,8 @@
 use std::fs::File;
 use std::ops::Deref;
 use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+use std::thread::JoinHandle;
 
 use anyhow::Result;
 
@@ -114,6 +116,25 @@ impl Lease {
         // The lock on it goes before the promise does.
         drop(self);
     }
+
+    /// Gives it back on another thread, so that a verdict need not wait for the cleaning.
+    pub fn give_back_later(self) {
+        let promise = self.promise_return();
+        let mut returning = RETURNING.lock().unwrap_or_else(PoisonError::into_inner);
+        returning.retain(|thread| !thread.is_finished());
+        returning.push(std::thread::spawn(move || {
+            self.give_back();
+            drop(promise);
+        }));
+    }
+}
+
+static RETURNING: Mutex<Vec<JoinHandle<()>>> = Mutex::new(Vec::new());
+
+/// For a process that is about to exit: a worktree that is left half cleaned is not used again.
+pub fn await_returns() {
+    let threads = std::mem::take(&mut *RETURNING.lock().unwrap_or_else(PoisonError::into_inner));
+    threads.into_iter().for_each(|thread| drop(thread.join()));
 }
 
 /// Fills a used worktree, or a new one if there is none or it turns out to be unfit.

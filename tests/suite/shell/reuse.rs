@@ -213,3 +213,18 @@ fn linked_and_editable_packages_resolve_to_the_childs_code(world: World) {
     assert_has(&frozen["cause"], "a copy of the project");
     assert_eq!(each(&json!([frozen]), "verdict"), ["unchecked"]);
 }
+
+#[test]
+fn spawns_that_share_a_survey_miss_no_edit_and_no_refusal() {
+    let world = World::new();
+    enlarge(&world);
+    let client = world.server();
+    for round in 0..4 {
+        world.write("src/a.rs", format!("{round}\n"));
+        let mut spawns = vec![json!({"task": "cat src/a.rs", "write": []}); 6];
+        spawns[round]["inputs"] = json!({"files": ["nowhere"]});
+        let mut cards = client.spawn_together(spawns);
+        assert!(cards.remove(round)["id"].is_null());
+        cards.iter().for_each(|card| assert_eq!(client.wait(card)["summary"], round.to_string()));
+    }
+}

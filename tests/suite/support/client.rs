@@ -67,30 +67,37 @@ impl Client {
         Ok(Self { era, server: Mutex::new(server), connection: Mutex::new(connection) })
     }
 
-    pub(super) fn exchange(&self, method: &str, mut params: Value) -> Result<Value, String> {
-        if self.era == Era::Stateless {
-            let meta = &mut params["_meta"];
-            meta["io.modelcontextprotocol/protocolVersion"] = json!("2026-07-28");
-            meta["io.modelcontextprotocol/clientInfo"] = client_info();
-            let capabilities = "io.modelcontextprotocol/clientCapabilities";
-            meta[capabilities] = meta.get(capabilities).cloned().unwrap_or(json!({}));
-        }
+    pub(super) fn exchange(&self, method: &str, params: Value) -> Result<Value, String> {
+        Ok(self.exchange_all(method, vec![params])?.remove(0))
+    }
+
+    fn exchange_all(&self, method: &str, all: Vec<Value>) -> Result<Vec<Value>, String> {
         let mut connection = self.connection.lock().map_err(|error| error.to_string())?;
-        connection.last_id += 1;
-        let id = connection.last_id;
-        let request = json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params});
-        let sent = connection.input.write_all(format!("{request}\n").as_bytes());
-        sent.map_err(|error| format!("the server is gone: {error}"))?;
-        let deadline = Instant::now() + PATIENCE;
-        loop {
+        let ids = connection.last_id + 1..=connection.last_id + all.len() as u64;
+        connection.last_id = *ids.end();
+        for (id, mut params) in ids.clone().zip(all) {
+            if self.era == Era::Stateless {
+                let meta = &mut params["_meta"];
+                meta["io.modelcontextprotocol/protocolVersion"] = json!("2026-07-28");
+                meta["io.modelcontextprotocol/clientInfo"] = client_info();
+                let capabilities = "io.modelcontextprotocol/clientCapabilities";
+                meta[capabilities] = meta.get(capabilities).cloned().unwrap_or(json!({}));
+            }
+            let request = json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params});
+            let sent = connection.input.write_all(format!("{request}\n").as_bytes());
+            sent.map_err(|error| format!("the server is gone: {error}"))?;
+        }
+        let (deadline, mut replies) = (Instant::now() + PATIENCE, Vec::new());
+        while replies.len() < ids.clone().count() {
             let left = deadline.saturating_duration_since(Instant::now());
             let line = connection.lines.recv_timeout(left).map_err(|e| format!("no reply: {e}"))?;
             let message: Value =
                 serde_json::from_str(&line).map_err(|_| format!("not JSON on stdout: {line}"))?;
-            if message["id"] == id && message.get("method").is_none() {
-                return Ok(message);
-            }
+            let is_awaited = message["id"].as_u64().is_some_and(|id| ids.contains(&id));
+            replies.extend((is_awaited && message.get("method").is_none()).then_some(message));
         }
+        replies.sort_by_key(|reply| reply["id"].as_u64());
+        Ok(replies)
     }
 
     /// Sends a request and gives the whole response, with its `result` or `error`.
@@ -131,6 +138,14 @@ impl Client {
         let result = self.tool_result(tool, arguments);
         assert!(result["isError"] == true, "{tool} was not refused: {result}");
         result["content"][0]["text"].as_str().expect("a refusal has text").to_owned()
+    }
+
+    /// Sends the spawns all before any reply is read, as a host does with parallel calls.
+    pub fn spawn_together(&self, spawns: impl IntoIterator<Item = Value>) -> Vec<Value> {
+        let call = |it| json!({"name": "spawn_agent", "arguments": with_spawn_defaults(it)});
+        let replies =
+            self.exchange_all("tools/call", spawns.into_iter().map(call).collect()).unwrap();
+        replies.into_iter().map(|mut it| it["result"]["structuredContent"].take()).collect()
     }
 
     /// Spawns a child: a fresh shell with the whole tree, unless the arguments say otherwise.
