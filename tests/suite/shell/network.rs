@@ -140,13 +140,18 @@ fn a_pair_of_sockets_sends_to_no_other(world: World) {
     let socket = std::os::unix::net::UnixDatagram::bind(&path).unwrap();
     socket.set_nonblocking(true).unwrap();
     let task = format!(
-        "perl -MSocket -e 'socketpair(A, B, AF_UNIX, SOCK_DGRAM, 0); send(A, 1, 0, pack_sockaddr_un(shift));
+        "perl -MSocket -e 'print q(datagrams, ) if socketpair(A, B, AF_UNIX, SOCK_DGRAM, 0);
+            send(A, 1, 0, pack_sockaddr_un(shift));
             print q(streams) if socketpair(C, D, AF_UNIX, SOCK_STREAM, 0)' {}",
         path.display()
     );
     world.sh(&task);
     assert_eq!(socket.recv(&mut [0]).unwrap(), 1, "outside, the probe gets through");
-    assert_eq!(world.server().run(json!({"task": task}))["summary"], "streams");
+    let client = world.server();
+    let card = client.run(json!({"task": task}));
+    // Only the newest Landlock judges where a datagram goes, so under it there is no such pair.
+    let has_mounts = client.evidence(&card)["context"]["sandbox"] == "bubblewrap";
+    assert_eq!(card["summary"], if has_mounts { "datagrams, streams" } else { "streams" });
     assert_eq!(socket.recv(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
 }
 
@@ -210,7 +215,8 @@ fn other_sockets_are_out_of_reach(world: World) {
     let task = node(&world, &script);
     assert_eq!(world.sh(&task), "reached\nreached\nreached", "outside, the probe gets through");
     [&by_path, &by_name].iter().for_each(|it| drop(it.accept().unwrap()));
-    (tcp.accept().unwrap(), udp.recv(&mut [0]).unwrap());
+    tcp.accept().unwrap();
+    udp.recv(&mut [0]).unwrap();
 
     let card = world.server().run(json!({"task": task}));
     assert_eq!(card["summary"], "no\nno\nno", "{card}");
