@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use bstr::BString;
 
 use super::Agents;
 use crate::git::{self, Oid, Repository};
@@ -164,10 +163,10 @@ fn replaced(patterns: &[String], wrong: &str, meant: &str) -> Vec<String> {
 /// Refuses a positive glob that matches nothing, and suggests what it may have meant.
 pub fn check_matches<'a>(
     files: &Globs,
-    paths: impl Iterator<Item = &'a BString> + Clone,
+    paths: impl Iterator<Item = &'a (impl AsRef<[u8]> + ?Sized + 'a)> + Clone,
     rights: &Rights,
 ) -> Result<()> {
-    let all = || paths.clone().map(|path| path.as_slice()).filter(|path| rights.can_read(path));
+    let all = || paths.clone().map(|path| path.as_ref()).filter(|path| rights.can_read(path));
     // The whole of an empty tree is still the whole tree.
     let Some(pattern) = files.unmatched(all()).into_iter().find(|it| *it != "**") else {
         return Ok(());

@@ -1,5 +1,6 @@
 //! Writing objects out as files, somewhere other than the parent's tree.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::os::unix::fs::OpenOptionsExt;
@@ -7,6 +8,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use bstr::{BString, ByteSlice};
+use rayon::prelude::*;
 
 use super::{Entry, Index, Kind, Repository};
 use crate::os::files;
@@ -36,7 +38,11 @@ impl Repository {
         if !others.is_empty() {
             let links = if links == Links::Real { "-c core.symlinks=true " } else { "" };
             let verb = format!("{links}-c checkout.workers=0 checkout-index --all --prefix");
-            let index = Index::holding(self, others, scratch)?;
+            let (index, made) = rayon::join(
+                || Index::holding(self, others.iter().copied(), scratch),
+                || make_directories(others.iter().map(|it| it.0), into),
+            );
+            let index = made.map_err(Into::into).and(index)?;
             index.git(&verb).arg(into.join("")).run()?;
         }
         self.write_verbatim(&attributes, into, scratch)
@@ -71,6 +77,19 @@ impl Repository {
         }
         Ok(())
     }
+}
+
+/// Git writes files in parallel, but makes their directories one by one. Only an empty tree is sure
+/// to hold no link that would lead elsewhere.
+fn make_directories<'a>(paths: impl Iterator<Item = &'a BString>, into: &Path) -> io::Result<()> {
+    if files::children(into).next().is_some() {
+        return Ok(());
+    }
+    let is_plain = |name: &OsStr| name != ".." && !name.eq_ignore_ascii_case(".git");
+    let mut directories: Vec<_> = paths.filter_map(|it| files::path_of(it).parent()).collect();
+    directories.dedup();
+    directories.retain(|it| it.is_relative() && it.iter().all(is_plain));
+    directories.par_iter().try_for_each(|it| fs::create_dir_all(into.join(it)))
 }
 
 fn write_one(mut content: impl Read, kind: Kind, file: &Path) -> io::Result<()> {

@@ -4,12 +4,12 @@ use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
-use bstr::{BString, ByteSlice};
+use anyhow::Result;
+use bstr::{BStr, BString, ByteSlice};
 use tempfile::TempDir;
 
 use super::command::Git;
-use super::{Entry, Oid, Repository, columns, fields, nul_terminated};
+use super::{Entry, Kind, Oid, Repository, fields, nul_terminated};
 use crate::os::files;
 
 pub struct Index {
@@ -17,11 +17,39 @@ pub struct Index {
     directory: TempDir,
 }
 
-pub struct Tracked {
-    pub path: BString,
-    pub entry: Entry,
+/// An index's entries, as git lists them. They are parsed as they are read, being so many.
+#[derive(Default)]
+pub struct Tracked(Vec<u8>);
+
+pub struct TrackedFile<'a> {
+    pub path: &'a BStr,
+    pub is_submodule: bool,
     pub assume_unchanged: bool,
     pub skip_worktree: bool,
+    id: &'a [u8],
+}
+
+impl Tracked {
+    pub fn files(&self) -> impl Iterator<Item = TrackedFile<'_>> + Clone {
+        fields(&self.0).filter_map(|record| {
+            let (head, path) = record.split_at(memchr::memchr(b'\t', record)?);
+            // `H 100644 <id> 0`. A path in conflict is listed once for each side.
+            let (tag, mode, id) = (*head.first()?, head.get(2..8)?, head.get(9..head.len() - 2)?);
+            Some(TrackedFile {
+                path: path[1..].as_bstr(),
+                is_submodule: Kind::from_mode(mode) == Some(Kind::Submodule),
+                assume_unchanged: tag.is_ascii_lowercase(),
+                skip_worktree: tag.eq_ignore_ascii_case(&b's'),
+                id,
+            })
+        })
+    }
+}
+
+impl TrackedFile<'_> {
+    pub fn id(&self) -> Result<Oid> {
+        Oid::parse(self.id)
+    }
 }
 
 impl Index {
@@ -58,21 +86,8 @@ impl Index {
             .env("GIT_INDEX_FILE", self.directory.path().join("index"))
     }
 
-    pub fn tracked(&self) -> Result<Vec<Tracked>> {
-        let output = self.git("ls-files -z -v --stage").run()?;
-        let parse = |record| {
-            let (head, path) = columns(record);
-            let [&[tag], mode, id, ..] = head[..] else {
-                bail!("git ls-files gave an unknown record")
-            };
-            Ok(Tracked {
-                path: path.into(),
-                entry: Entry::parse(mode, id)?.context("an index entry has no mode")?,
-                assume_unchanged: tag.is_ascii_lowercase(),
-                skip_worktree: tag.eq_ignore_ascii_case(&b's'),
-            })
-        };
-        fields(&output).map(parse).collect()
+    pub fn tracked(&self) -> Result<Tracked> {
+        self.git("ls-files -z -v --stage").run().map(Tracked)
     }
 
     /// Untracked files that are not ignored. A nested repository is listed as `directory/`.

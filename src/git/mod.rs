@@ -24,7 +24,7 @@ use serde::{Deserialize, Serialize};
 pub use checkout::Links;
 pub use contents::{Annex, Contents, submodule_of};
 pub use diff::Difference;
-pub use index::Index;
+pub use index::{Index, Tracked, TrackedFile};
 pub use merge::Merged;
 pub use private::{Conversion, PrivateFile, create_private_repository};
 pub use repository::Repository;
@@ -128,7 +128,7 @@ pub fn paths_under<'a, T>(
 }
 
 /// The fields of output that git ended each with a NUL.
-fn fields(output: &[u8]) -> impl Iterator<Item = &[u8]> {
+fn fields(output: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
     let ends = memchr::memchr_iter(0, output);
     ends.scan(0, |start, end| Some(&output[std::mem::replace(start, end + 1)..end]))
 }

@@ -202,9 +202,9 @@ pub fn is_opaque(directory: &Path) -> bool {
 }
 
 /// Not atomic, and quick: ext4 flushes a file that is renamed over another, or truncated.
-pub fn overwrite(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
+pub fn recreate(path: &Path) -> io::Result<File> {
     if_present(fs::remove_file(path))?;
-    fs::write(path, content)
+    File::create(path)
 }
 
 /// No process can set a file's change time, so a file with the same stamp is untouched.

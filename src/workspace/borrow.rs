@@ -55,7 +55,7 @@ pub(super) fn wanted(order: &Order, ledger: &Ledger) -> Vec<Wanted> {
     let mut wanted: Vec<_> = named.collect();
     // Artifacts and bundles hold the code that they were made from.
     if order.is_whole_tree() && order.plan.rights.reads_everything() {
-        let beside = ledger.files.keys().filter_map(|path| {
+        let beside = ledger.files.paths().filter_map(|path| {
             BY_MANIFEST.iter().find_map(|(manifest, names)| {
                 let directory = path.strip_suffix(manifest.as_bytes())?;
                 matches!(directory, [] | [.., b'/']).then_some((directory, *names))
@@ -69,10 +69,10 @@ pub(super) fn wanted(order: &Order, ledger: &Ledger) -> Vec<Wanted> {
         wanted.extend(paths.filter(is_directory).map(|path| Wanted { path, is_named: false }));
     }
     // What is not in the snapshot although it is on disk, git ignores.
-    let is_given = |path: &[u8]| ledger.files.contains_key(path.as_bstr());
+    let is_given = |path: &[u8]| ledger.files.find(path).is_some();
     wanted.retain(|it| {
         !git::ancestors(&it.path).chain([it.path.as_slice()]).any(is_given)
-            && git::paths_under(&ledger.files, &it.path).next().is_none()
+            && !ledger.files.has_any_under(&it.path)
     });
     wanted.sort_by(|a, b| a.path.cmp(&b.path));
     wanted.dedup_by(|inner, outer| {

@@ -11,7 +11,7 @@ use bstr::BString;
 use rayon::prelude::*;
 
 use super::ledger::Ledger;
-use crate::git::{self, Kind};
+use crate::git::Kind;
 use crate::os::files::{self, Stamp};
 
 #[derive(Default)]
@@ -40,12 +40,10 @@ impl Drift {
 fn walk(tree: &Path, prefix: &[u8], ledger: &Ledger) -> Result<Drift> {
     let (mut drift, mut below) = (Drift::default(), Vec::new());
     for (path, file) in entries(tree, prefix)? {
-        let held = ledger.files.get(&path);
+        let held = ledger.files.find(&path);
         let is_submodule = held.is_some_and(|it| it.entry.kind == Kind::Submodule);
         let is_given = match (file.is_dir(), held, Kind::on_disk(&file)) {
-            (true, ..)
-                if is_submodule || git::paths_under(&ledger.files, &path).next().is_some() =>
-            {
+            (true, ..) if is_submodule || ledger.files.has_any_under(&path) => {
                 drift
                     .directories
                     .extend((file.mode() != ledger.directory_mode).then(|| path.clone()));

@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use bstr::{BString, ByteSlice};
@@ -157,8 +157,9 @@ impl Mirror<'_> {
                 return fs::set_permissions(target, file.permissions()).map(|()| false);
             }
         }
-        // A time in the future would outrank every source.
-        File::open(target)?.set_modified(file.modified()?.min(SystemTime::now())).map(|()| true)
+        // Sources are touched afterwards, by a coarser clock, and must come out newer.
+        let latest = SystemTime::now() - Duration::from_secs(1);
+        File::open(target)?.set_modified(file.modified()?.min(latest)).map(|()| true)
     }
 }
 

@@ -38,7 +38,8 @@ pub(super) fn serve(
     let (repository, holder) = (repository.clone(), holder.to_owned());
     Service::start(&workspace.tmp(), SOCKET, move |stream| {
         let ledger = Ledger::load(&holder)?;
-        let blobs: HashSet<_> = ledger.files.values().map(|held| held.entry.id.as_str()).collect();
+        let blobs: HashSet<_> =
+            ledger.files.iter().map(|(_, held)| held.entry.id.as_str()).collect();
         repository.answer_fetch(
             stream,
             &std::fs::read_to_string(holder.join(PRIVATE_TREE))?,

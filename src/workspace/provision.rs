@@ -1,6 +1,7 @@
 //! Bringing a worktree, new or used, to a snapshot by writing only what differs.
 
 use std::fs::{self, Permissions};
+use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 use anyhow::Result;
@@ -8,7 +9,7 @@ use bstr::{BString, ByteSlice};
 use rayon::prelude::*;
 
 use super::drift::Drift;
-use super::ledger::{Held, Ledger};
+use super::ledger::Ledger;
 use super::{Order, Workspace, borrow, objects};
 use crate::git::{self, Edits, Entry, Kind, Links, Listing, Oid, PrivateFile, Repository};
 use crate::os::files::{self, Stamp};
@@ -30,21 +31,11 @@ impl Workspace {
         let mut edits = advance(&mut ledger, order)?;
         if edits.keys().any(|path| is_named(path, ".gitattributes")) {
             // Any file may now be converted differently.
-            let others = ledger.files.iter().filter(|(path, _)| !edits.contains_key(*path));
-            edits.extend(
-                others
-                    .map(|(path, held)| (path.clone(), Some(held.entry.clone())))
-                    .collect::<Vec<_>>(),
-            );
+            for (path, held) in ledger.files.iter() {
+                edits.entry(path.clone()).or_insert_with(|| Some(held.entry.clone()));
+            }
         }
-        let stale: Vec<_> =
-            edits.keys().filter(|path| ledger.files.remove(*path).is_some()).cloned().collect();
-        let fresh = edits.into_iter().filter_map(|(path, entry)| Some((path, Held::from(entry?))));
-        if ledger.files.is_empty() {
-            ledger.files = fresh.collect()
-        } else {
-            ledger.files.extend(fresh)
-        }
+        let stale = ledger.files.apply(edits);
 
         let wanted = borrow::wanted(order, &ledger);
         let unwanted =
@@ -55,13 +46,13 @@ impl Workspace {
         if lent.has_build_output {
             // Build tools go by time. With every source newer than any artifact, they rebuild the
             // project's own code from this tree, whatever the parent built it from.
-            ledger.files.par_iter_mut().filter(|it| it.1.stamp.is_some()).try_for_each(
-                |(path, held)| {
-                    files::touch(&self.file(path))?;
-                    held.stamp = Some(Stamp::from(&self.file(path).symlink_metadata()?));
-                    std::io::Result::Ok(())
-                },
-            )?;
+            let written: Vec<_> =
+                ledger.files.each_mut().filter(|it| it.1.stamp.is_some()).collect();
+            written.into_par_iter().try_for_each(|(path, held)| {
+                files::touch(&self.file(path))?;
+                held.stamp = Some(Stamp::from(&self.file(path).symlink_metadata()?));
+                std::io::Result::Ok(())
+            })?;
         }
         ledger.borrowed = lent.paths;
 
@@ -78,7 +69,8 @@ impl Workspace {
             || git::create_private_repository(repository, given, whole, conversion, source, &at),
             || ledger.seal(&self.0),
         );
-        files::overwrite(&self.0.join(objects::PRIVATE_TREE), sealed.and(private_tree)?)?;
+        files::recreate(&self.0.join(objects::PRIVATE_TREE))?
+            .write_all(sealed.and(private_tree)?.as_bytes())?;
         Ok(ledger)
     }
 
@@ -97,9 +89,7 @@ impl Workspace {
             drift.strays.iter().map(|it| &it.0).filter(|path| !ledger.borrowed.contains(path));
         let touched = drift.touched.iter().map(|it| &it.0);
         strays.chain(touched.clone()).try_for_each(|path| files::remove_any(&self.file(path)))?;
-        for path in touched.chain(&drift.missing) {
-            ledger.files.entry(path.clone()).and_modify(|held| held.stamp = None);
-        }
+        touched.chain(&drift.missing).for_each(|path| ledger.files.unstamp(path));
         self.write_unstamped(repository, &mut ledger)?;
         ledger.seal(&self.0)
     }
@@ -107,9 +97,9 @@ impl Workspace {
     fn write_unstamped(&self, repository: &Repository, ledger: &mut Ledger) -> Result<()> {
         let annexed = ledger.commit.as_ref().filter(|_| ledger.has_annex);
         let submodules = annexed.map(|it| repository.listing(it)).transpose()?.unwrap_or_default();
-        let has_attributes = ledger.files.keys().any(|path| is_named(path, ".gitattributes"));
+        let has_attributes = ledger.files.paths().any(|path| is_named(path, ".gitattributes"));
         let mut unwritten: Vec<_> =
-            ledger.files.iter_mut().filter(|(_, held)| held.stamp.is_none()).collect();
+            ledger.files.each_mut().filter(|(_, held)| held.stamp.is_none()).collect();
         let entries: Vec<_> = unwritten.iter().map(|(path, held)| (*path, &held.entry)).collect();
         let paths = entries.iter().filter(|_| has_attributes).map(|it| it.0.as_bstr());
         let (written, filtered) = rayon::join(
@@ -127,11 +117,9 @@ impl Workspace {
             },
         )?;
         // Git skips a name that it refuses. Not being there, it must not count as deleted.
-        if unwritten.iter().any(|(_, it)| it.stamp.is_none() && it.entry.kind != Kind::Submodule) {
-            let before = ledger.files.len();
-            ledger.files.retain(|_, it| it.stamp.is_some() || it.entry.kind == Kind::Submodule);
-            ledger.hidden += before - ledger.files.len();
-        }
+        unwritten.retain(|(_, it)| it.stamp.is_none() && it.entry.kind != Kind::Submodule);
+        let skipped: Edits = unwritten.into_iter().map(|(path, _)| (path.clone(), None)).collect();
+        ledger.hidden += ledger.files.apply(skipped).len();
         Ok(())
     }
 
@@ -220,13 +208,13 @@ fn advance(ledger: &mut Ledger, order: &Order) -> Result<Edits> {
     }
     let gone: Vec<_> = ledger
         .files
-        .keys()
+        .paths()
         .filter(|path| !given.contains_key(*path))
         .map(|path| (path.clone(), None))
         .collect();
     let differing = given
         .into_iter()
-        .filter(|(path, entry)| ledger.files.get(path).is_none_or(|it| it.entry != *entry));
+        .filter(|(path, entry)| ledger.files.find(path).is_none_or(|it| it.entry != *entry));
     Ok(differing.map(|(path, entry)| (path, Some(entry))).chain(gone).collect())
 }
 

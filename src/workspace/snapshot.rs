@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Result, anyhow, bail};
-use bstr::{BString, ByteSlice};
+use bstr::{BStr, BString, ByteSlice};
 
 use super::submodules::{self, SubmoduleFile};
-use crate::git::{self, Annex, Index, Kind, Oid, Repository};
+use crate::git::{self, Annex, Index, Kind, Oid, Repository, Tracked, TrackedFile};
 use crate::os::files;
 use crate::refusal::{Code, Refusal};
 
@@ -46,10 +46,10 @@ impl Survey {
         Ok(Self { repository, scratch, index, inventory, submodule_files, head, committed })
     }
 
-    pub fn paths(&self) -> impl Iterator<Item = &BString> + Clone {
-        (self.inventory.unchanged.iter().map(|(path, _)| path))
-            .chain(&self.inventory.changed)
-            .chain(self.submodule_files.iter().map(|file| &file.path))
+    pub fn paths(&self) -> impl Iterator<Item = &BStr> + Clone {
+        let others =
+            self.inventory.changed.iter().chain(self.submodule_files.iter().map(|it| &it.path));
+        self.inventory.unchanged().map(|file| file.path).chain(others.map(|it| it.as_bstr()))
     }
 
     /// Everyone who shares this survey gets the same commit.
@@ -70,8 +70,10 @@ impl Survey {
                 break;
             }
             let has_gone = |path: &mut BString| {
-                let kind = inventory.submodules.contains(path).then_some(Kind::Submodule);
-                matches!(on_disk(&repository.root, path, kind), Ok(None))
+                matches!(
+                    on_disk(&repository.root, path, inventory.submodules.contains(path)),
+                    Ok(None)
+                )
             };
             index.remove(&changed.extract_if(.., has_gone).collect::<Vec<_>>())?;
             stored = self.store(&changed);
@@ -90,7 +92,9 @@ impl Survey {
 /// How one working tree differs from its index.
 #[derive(Default)]
 pub(super) struct Inventory {
-    pub unchanged: Vec<(BString, Oid)>,
+    tracked: Tracked,
+    /// The tracked paths that had to be looked at on disk.
+    examined: BTreeSet<BString>,
     /// On disk, and either untracked or perhaps edited.
     pub changed: Vec<BString>,
     pub submodules: Vec<BString>,
@@ -102,30 +106,33 @@ pub(super) struct Inventory {
 
 impl Inventory {
     pub fn take(repository: &Repository, index: &Index) -> Result<Self> {
-        let (untracked, (touched, mut tracked)) =
+        let (untracked, (touched, tracked)) =
             both(|| index.untracked(), || both(|| index.touched(), || index.tracked()))?;
         let touched: BTreeSet<BString> = touched.into_iter().collect();
-        // A path in conflict is listed once for each side.
-        tracked.dedup_by(|one, other| one.path == other.path);
         let mut inventory = Self::default();
-        for file in tracked {
-            let (path, flagged) = (file.path, file.assume_unchanged || file.skip_worktree);
-            let is_submodule = file.entry.kind == Kind::Submodule;
-            if !flagged && !touched.contains(&path) {
-                inventory.submodules.extend(is_submodule.then(|| path.clone()));
-                inventory.unchanged.push((path, file.entry.id));
-            } else if let Some(found) = on_disk(&repository.root, &path, Some(file.entry.kind))? {
-                inventory.submodules.extend(found.is_dir().then(|| path.clone()));
-                inventory.flagged.extend(flagged.then(|| path.clone()));
-                inventory.changed.push(path);
+        for file in tracked.files() {
+            let (path, flagged) =
+                (|| file.path.to_owned(), file.assume_unchanged || file.skip_worktree);
+            if !flagged && !touched.contains(file.path) {
+                inventory.submodules.extend(file.is_submodule.then(path));
+            } else if !inventory.examined.insert(path()) {
+                continue;
+            } else if let Some(found) = on_disk(&repository.root, file.path, file.is_submodule)? {
+                inventory.submodules.extend(found.is_dir().then(path));
+                inventory.flagged.extend(flagged.then(path));
+                inventory.changed.push(path());
             } else if file.skip_worktree {
-                inventory.absent.insert(path);
+                inventory.absent.insert(path());
             } else {
-                inventory.deleted.push(path);
+                inventory.deleted.push(path());
             }
         }
         inventory.changed.extend(admit(&repository.root, untracked)?);
-        Ok(inventory)
+        Ok(Self { tracked, ..inventory })
+    }
+
+    pub fn unchanged(&self) -> impl Iterator<Item = TrackedFile<'_>> + Clone {
+        self.tracked.files().filter(|file| !self.examined.contains(file.path))
     }
 }
 
@@ -145,7 +152,7 @@ fn admit(root: &Path, untracked: Vec<BString>) -> Result<Vec<BString>> {
     let mut sized = Vec::new();
     // A nested repository, such as a host's own worktree, is not part of this one.
     for path in untracked.into_iter().filter(|path| !path.ends_with(b"/")) {
-        sized.extend(on_disk(root, &path, None)?.map(|file| (file.len(), path)));
+        sized.extend(on_disk(root, &path, false)?.map(|file| (file.len(), path)));
     }
     let megabytes = |bytes: u64| bytes.div_ceil(1 << 20);
     let total = megabytes(sized.iter().map(|(size, _)| size).sum());
@@ -163,7 +170,7 @@ fn admit(root: &Path, untracked: Vec<BString>) -> Result<Vec<BString>> {
 
 /// What stands at `path`, if git can record it and no link is on the way to it. One that cannot be
 /// read is refused, since leaving it out would pass for a deletion.
-fn on_disk(root: &Path, path: &[u8], tracked_as: Option<Kind>) -> Result<Option<Metadata>> {
+fn on_disk(root: &Path, path: &[u8], is_submodule: bool) -> Result<Option<Metadata>> {
     let location = |path| root.join(files::path_of(path));
     let look = || {
         let file = location(path).symlink_metadata()?;
@@ -181,9 +188,7 @@ fn on_disk(root: &Path, path: &[u8], tracked_as: Option<Kind>) -> Result<Option<
         let problem = format!("{} in {} cannot be read: {error}", path.as_bstr(), root.display());
         Refusal::new(Code::NotAllowed, problem, "Make it readable, or have git ignore it")
     })?;
-    Ok(found.filter(|file| {
-        Kind::on_disk(file).is_some() || file.is_dir() && tracked_as == Some(Kind::Submodule)
-    }))
+    Ok(found.filter(|file| Kind::on_disk(file).is_some() || file.is_dir() && is_submodule))
 }
 
 /// Runs two git queries side by side.

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use bstr::{BString, ByteSlice};
+use bstr::BString;
 
 use super::snapshot::Inventory;
 use crate::git::{Entry, Index, Kind, Listing, Oid, Repository};
@@ -46,12 +46,13 @@ fn survey_one(directory: &Path, scratch: &Path) -> Result<Vec<SubmoduleFile>> {
         return Ok(Vec::new());
     }
     let inventory = Inventory::take(&repository, &Index::copy(&repository, scratch)?)?;
-    let filtered = repository.filtered(inventory.unchanged.iter().map(|it| it.0.as_bstr()))?;
-    let unchanged = inventory
-        .unchanged
-        .into_iter()
-        .map(|(path, id)| SubmoduleFile { known: (!filtered.contains(&path)).then_some(id), path });
-    let changed = inventory.changed.into_iter().map(|path| SubmoduleFile { path, known: None });
+    let filtered = repository.filtered(inventory.unchanged().map(|it| it.path))?;
+    let unchanged = inventory.unchanged().map(|file| SubmoduleFile {
+        path: file.path.to_owned(),
+        known: file.id().ok().filter(|_| !filtered.contains(file.path)),
+    });
+    let changed =
+        inventory.changed.iter().map(|path| SubmoduleFile { path: path.clone(), known: None });
     let mut found: Vec<_> = unchanged.chain(changed).collect();
     found.retain(|file| !inventory.submodules.contains(&file.path));
     found.extend(survey(&repository, &inventory.submodules, scratch)?);
