@@ -89,4 +89,5 @@ fn the_host_examples_are_regenerated_with_the_schemas() {
     let installed: Value = serde_json::from_str(&world.read(".mcp.json")).unwrap();
     assert_eq!(plugin["mcpServers"], installed["mcpServers"]);
     assert_eq!(plugin["version"], env!("CARGO_PKG_VERSION"));
+    assert_eq!(plugin["license"], env!("CARGO_PKG_LICENSE"));
 }
