@@ -42,10 +42,11 @@ pub fn value(file: &Path) -> Result<Value> {
     Ok(parse(file, &read(file)?.unwrap_or_default())?.value())
 }
 
-/// `text` with the line ends and the byte-order mark that `original` has.
+/// `text` with the byte-order mark that `original` has, and with its line ends unless they are mixed.
 pub fn styled_like(original: &str, text: &str) -> String {
     let mark = if original.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK } else { "" };
-    match original.contains("\r\n") {
+    let count = |end: &str| original.matches(end).count();
+    match count("\r\n") > 0 && count("\r\n") == count("\n") {
         true => format!("{mark}{}", text.replace("\r\n", "\n").replace('\n', "\r\n")),
         false => format!("{mark}{text}"),
     }

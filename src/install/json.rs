@@ -1,8 +1,9 @@
 //! Editing JSON in place.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use jsonc_parser::ParseOptions;
-use jsonc_parser::cst::{CstArray, CstInputValue, CstObject, CstRootNode};
+use jsonc_parser::cst::{CstInputValue, CstObjectProp, CstRootNode};
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::document::Document;
@@ -11,28 +12,31 @@ pub struct Json(CstRootNode);
 
 impl Json {
     pub fn parse(text: &str) -> Result<Self> {
-        // Comments and trailing commas are kept. Other slips would stop the host reading the file.
-        let options = ParseOptions {
-            allow_loose_object_property_names: false,
-            allow_missing_commas: false,
-            allow_single_quoted_strings: false,
-            ..ParseOptions::default()
-        };
-        let root = CstRootNode::parse(text, &options)?;
+        // Claude Code silently ignores a whole file for one comment or trailing comma, so an edit
+        // to such a file would only seem to work.
+        if !text.trim().is_empty() {
+            serde_json::from_str::<IgnoredAny>(text).map_err(|error| {
+                anyhow!("it is not plain JSON, so Claude Code ignores it: {error}")
+            })?;
+        }
+        let root = CstRootNode::parse(text, &ParseOptions::default())?;
         ensure!(root.object_value_or_create().is_some(), "it is not a JSON object");
         Ok(Self(root))
     }
 
-    /// The object that holds the last key, and that key.
-    fn holder<'a>(&self, keys: &[&'a str]) -> (CstObject, &'a str) {
-        let (last, above) = keys.split_last().expect("a setting has a name");
-        let root = self.0.object_value_or_set();
-        (above.iter().fold(root, |object, key| object.object_value_or_set(key)), last)
-    }
-
-    fn list(&self, keys: &[&str]) -> CstArray {
-        let (holder, key) = self.holder(keys);
-        holder.array_value_or_set(key)
+    /// The property at `keys`. One that is missing is added, as `null`.
+    fn property(&self, keys: &[&str]) -> CstObjectProp {
+        let (key, above) = keys.split_last().expect("a setting has a name");
+        let holder = match above {
+            [] => self.0.object_value_or_set(),
+            _ => self.property(above).object_value_or_set(),
+        };
+        let is_named = |it: &CstObjectProp| {
+            it.name().is_some_and(|name| name.decoded_value().is_ok_and(|name| name == *key))
+        };
+        // Of a repeated key, readers take the last.
+        let found = holder.properties().into_iter().rfind(is_named);
+        found.unwrap_or_else(|| holder.append(key, CstInputValue::Null))
     }
 }
 
@@ -42,20 +46,15 @@ impl Document for Json {
     }
 
     fn set(&mut self, keys: &[&str], value: &Value) {
-        let (holder, key) = self.holder(keys);
-        match holder.get(key) {
-            Some(property) => property.set_value(input(value)),
-            None => drop(holder.append(key, input(value))),
-        }
+        self.property(keys).set_value(input(value));
     }
 
     fn remove(&mut self, keys: &[&str]) {
-        let (holder, key) = self.holder(keys);
-        holder.get(key).into_iter().for_each(|property| property.remove());
+        self.property(keys).remove();
     }
 
     fn push(&mut self, keys: &[&str], item: &str) {
-        let list = self.list(keys);
+        let list = self.property(keys).array_value_or_set();
         if list.elements().is_empty() {
             list.ensure_multiline();
         }
@@ -63,7 +62,7 @@ impl Document for Json {
     }
 
     fn pull(&mut self, keys: &[&str], item: &str) {
-        let elements = self.list(keys).elements().into_iter();
+        let elements = self.property(keys).array_value_or_set().elements().into_iter();
         elements
             .filter(|it| it.to_serde_value().is_some_and(|it| it == item))
             .for_each(|it| it.remove());

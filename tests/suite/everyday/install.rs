@@ -24,7 +24,7 @@ command = 'other'
 "#;
 const CLAUDE_TEXT: &str = "{\n\t\"userID\": 12345678901234567890123,\n\t\"mcpServers\": {\n\t\t\"other\": {\"command\": \"other\"}\n\t}\n}";
 const SETTINGS_TEXT: &str =
-    "{\n  // mine\n  \"permissions\": {\n    \"allow\": [\n      \"Bash(ls)\"\n    ]\n  }\n}\n";
+    "{\n  \"permissions\": {\n    \"allow\": [\n      \"Bash(ls)\"\n    ]\n  }\n}\n";
 
 fn toml_in(world: &World, file: &str) -> Value {
     toml::from_str(world.read(file).trim_start_matches('\u{feff}')).unwrap()
@@ -116,6 +116,21 @@ fn a_file_that_cannot_be_edited_stops_everything() {
         assert_eq!(fs::read(world.repo.join(CODEX)).unwrap(), text);
         assert!(!world.repo.join(CLAUDE).exists());
     }
+}
+
+#[test]
+fn json_is_read_as_claude_code_reads_it() {
+    let world = World::new();
+    for ignored in ["{ // mine\n}", r#"{"model": "opus",}"#] {
+        world.write(CLAUDE_SETTINGS, ignored);
+        assert_holds(&exits(2, &world, "install --yes"), &["settings.json", "not plain JSON"]);
+        assert_holds(&exits(1, &world, "doctor"), &["not plain JSON"]);
+    }
+    world.write(CLAUDE_SETTINGS, r#"{"permissions": {}, "permissions": {"deny": ["Agent"]}}"#);
+    exits(0, &world, "install --yes");
+    let settings: Value = world.read(CLAUDE_SETTINGS).parse().unwrap();
+    assert_eq!(settings["permissions"]["allow"][0], "mcp__offshoot__spawn_agent");
+    assert_eq!(settings["permissions"]["deny"], json!(["Agent"]));
 }
 
 #[test]
