@@ -5,10 +5,11 @@
 
 mod passages;
 mod phrases;
+mod search;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde::Serialize;
 
 use self::passages::Passage;
@@ -41,24 +42,8 @@ pub struct Report {
     pub findings: Vec<Finding>,
 }
 
-/// Reads each file that is named, and the instruction files under each directory.
 pub fn lint(paths: &[PathBuf]) -> Result<Report> {
-    let mut files = Vec::new();
-    for path in paths {
-        ensure!(path.exists(), "{} does not exist", path.display());
-        let mut walk = ignore::WalkBuilder::new(path);
-        walk.hidden(false)
-            .filter_entry(|it| it.file_name() != ".git" && it.file_name() != "node_modules");
-        for entry in walk.build() {
-            let entry = entry?;
-            let file = entry.path();
-            if file.is_file() && (entry.depth() == 0 || holds_instructions(file)) {
-                files.push(file.strip_prefix(".").unwrap_or(file).to_owned());
-            }
-        }
-    }
-    files.sort();
-    files.dedup();
+    let files = search::files(paths)?;
     let (phrases, mut findings) = (Phrases::new(), Vec::new());
     for file in &files {
         findings.extend(check(file, &settings::read_text(file)?.unwrap_or_default(), &phrases));
@@ -66,30 +51,12 @@ pub fn lint(paths: &[PathBuf]) -> Result<Report> {
     Ok(Report { files: files.len(), findings })
 }
 
-fn holds_instructions(file: &Path) -> bool {
-    let lower =
-        |part: Option<&std::ffi::OsStr>| part.unwrap_or_default().to_string_lossy().to_lowercase();
-    let name = lower(file.file_name());
-    let is_known = matches!(
-        name.split('.').next(),
-        Some("skill" | "agents" | "claude" | "gemini" | "copilot-instructions")
-    );
-    let is_in_known = || {
-        file.ancestors().skip(1).any(|directory| {
-            let name = lower(directory.file_name());
-            matches!(&*name, "skills" | "agents" | "commands" | "prompts" | "rules")
-                || directory.join("SKILL.md").is_file()
-        })
-    };
-    matches!(&*lower(file.extension()), "md" | "mdc")
-        && (is_known || name != "readme.md" && is_in_known())
-}
-
 fn check(file: &Path, text: &str, phrases: &Phrases) -> Vec<Finding> {
     if text.contains(IGNORE_FILE) {
         return Vec::new();
     }
-    let passages = passages::split(text);
+    // Pasted text has no-break spaces, after which Markdown would see no list.
+    let passages = passages::split(&text.replace('\u{a0}', " "));
     let orders =
         |passage: &Passage| passage.sentences.iter().any(|it| phrases.dispatch(&it.text).is_some());
     let dispatches: Vec<bool> = passages.iter().map(|it| it.is_prose && orders(it)).collect();
@@ -100,15 +67,20 @@ fn check(file: &Path, text: &str, phrases: &Phrases) -> Vec<Finding> {
 
     let mut findings = Vec::new();
     for (position, passage) in passages.iter().enumerate() {
-        if !dispatches[position] || passage.is_ignored {
+        let introduces_another = passages
+            .get(position + 1)
+            .is_some_and(|next| dispatches[position + 1] && next.is_nested_in(passage));
+        if !dispatches[position] || passage.is_ignored || introduces_another {
             continue;
         }
-        // A dispatch is explained by what follows it, up to the next one or the end of its section.
+        // A dispatch is explained by the lead-in of its list, and by what follows it up to the next
+        // one or the end of its section.
         let following = passages.iter().zip(&dispatches).skip(position + 1);
         let following = following.take_while(|(next, is_dispatch)| {
             !next.ends_section_of(passage) && (!**is_dispatch || next.is_nested_in(passage))
         });
-        let told = [passage].into_iter().chain(following.map(|(next, _)| next));
+        let lead_in = passages[..position].iter().rfind(|it| passage.is_nested_in(it));
+        let told = lead_in.into_iter().chain([passage]).chain(following.map(|(next, _)| next));
         let told = told.flat_map(|it| &it.sentences).map(|it| it.text.as_str());
         let told = told.chain(general.iter().copied()).collect::<Vec<_>>().join("\n");
         let mut missing = vec![Aspect::Context, Aspect::Inputs, Aspect::Output];
@@ -178,6 +150,14 @@ mod tests {
         assert_eq!(found(text, &phrases), expected);
         assert_eq!(found(&text.replace('\n', "\r\n"), &phrases), expected);
         assert_eq!(found(&format!("{text}<!-- {IGNORE_FILE} -->"), &phrases), []);
+    }
+
+    #[test]
+    fn a_lead_in_speaks_for_its_list() {
+        let text = "Delegate to fresh subagents:\n\n1. Spawn a subagent to plan.\n2. Spawn a subagent that returns JSON.\n";
+        let expected = [(3, vec![Inputs, Output]), (4, vec![Inputs])];
+        assert_eq!(found(text, &Phrases::new()), expected);
+        assert_eq!(found(&text.replace(' ', "\u{a0}"), &Phrases::new()), expected);
     }
 
     #[test]

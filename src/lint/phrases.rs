@@ -25,7 +25,7 @@ const MODIFIERS: &str = r"(?: [^\s,;:]+\s ){0,5}? [`'\x22]?";
 /// After these, "subagent" only qualifies another noun.
 const OTHER_NOUN: &str = r"^(?: ['’]s?\s | ['’]s\b | [-/_.]\w | \s(?: output | result | report | finding | summar
     | response | file | definition | config | template | prompt | type | name | id\b | hook | count | transcript
-    | sparingly | liberally | only\s(?:if|when|for) ) )";
+    | sparingly | liberally | a?synchronously | together | only\s(?:if|when|for) ) )";
 
 const CHINESE_ORDER: &str = r"(?: ^\W* | [，；：、,;:]\s* | 然后|接着|随后|先|再|请|必须|务必|应该|应当|需要|则|就|立即
     | 分别|并行|同时|各|每个\w{1,6} | (?:用|通过)\s?\S{1,14}\s?(?:工具)?\s? )";
@@ -36,12 +36,13 @@ const DENIAL: &str = r"\b(?: not | never | avoid | without | instead\sof | rathe
     | can | could | may | might | whether | how\sto | when\sto )\b | n['’]t\b
     | 不要|不得|不能|不可|不应|不用|不必|不需|不再|不会|不允许|禁止|严禁|无需|避免|[别勿]\s?(?:再|用|派|启) | 是否|如何|何时|可以|支持|负责";
 
-/// Between a verb and "subagent", these show that the subagent is not the verb's object.
+/// Between a verb and "subagent", these show that the subagent is not the verb's object, or is one
+/// that was introduced elsewhere.
 const DETOUR: &str = r"\b(?: after | before | while | until | from | if | when | that | by | about | for )\b
-    | ^(?: 用户|用于|用途|用法|开发|开始|开销 )";
+    | ^\w+\s(?: all | every | the\ssub ) | ^(?: 用户|用于|用途|用法|开发|开始|开销 )";
 
 const CONTEXT: &str = r"\bfresh | \bfork | \binherit | \bisolated\b | clean\sslate | from\sscratch | self-contained
-    | (?: clean | new | empty | blank | own | separate | zero | no | full | same | independent | shared | your )
+    | (?: clean | new | empty | blank | own | separate | zero | no | full | same | independent | shared | your | main )
       [\s-](?:\w+\s)?(?: context | history | conversation | session )
     | (?: conversation | chat | session )(?:'s)?\s(?: history | context ) | (?: this | the )\sconversation
     | 全新|继承|繼承|分叉|分岔|自包含|隔离 | fork | fresh | (?:干净|独立|空白|空|零|无|完整|新|当前|共享|自己)的?(?:上下文|对话|会话)
@@ -49,12 +50,13 @@ const CONTEXT: &str = r"\bfresh | \bfork | \binherit | \bisolated\b | clean\ssla
 
 const INPUTS: &str = r"\b(?: giv(?:e|es|en|ing) | pass(?:es|ed|ing)?\s(?:it|them|in|only|the|each) | provid(?:e|es|ed|ing)
     | hand(?:ing)?\s(?:it|them|over) | suppl(?:y|ied) | receiv(?:e|es|ing) | feed | attach | inputs? | includ(?:e|ing)
-    | with\s(?:only|just|the|this|these) | (?:gets|sees|reads)\s | only\sthe | prompt\s?[:=] | brief\sit | point\sit )
+    | with\s(?:only|just|the|this|these) | (?:gets|sees|reads)\s | only\sthe | prompt\s?[:=] | as\s(?:its\s|the\s)?prompt | brief\sit | point\sit )
     | \w\.(?:md|txt|json|ya?ml|toml|diff|patch|rs|py|[jt]sx?|go)(?-u:\b) | `[^`\s]*/[^`\s]*` | \$ARGUMENTS | \{\{?\w+\}
     | 提供|传入|传给|传递|输入|輸入|附上|附带|给它|给他|给完整|只给|仅给|交给它|接收|只读取|只能看|包含|简报|把.{1,30}(?:交给|发给)";
 
 const OUTPUT: &str = r"\b(?: return(?:s|ing)? | outputs? | respond(?:s|ing)? | repl(?:y|ies|ying) | reports?\s(?:back|a|the|its|their|each|only)
     | format(?:ted)? | schema | json | yaml | as\sa\s(?:\w+\s)?(?:list|table) | verdict | deliverables? | output_schema
+    | digest | summari[sz]e | (?: this | as | as\sits | as\sthe )\sprompt
     | (?: write | writes | save | saves )\s(?:\w+\s){0,3}(?:to|in)\b )
     | 返回|输出|輸出|回复|回报|汇报|格式|交回|产出|写入|写到|字段 | json";
 

@@ -40,6 +40,20 @@ fn a_tree_is_searched_for_instructions_only() {
 }
 
 #[test]
+fn links_are_followed_and_only_searched_directories_mark_a_file() {
+    let world = World::new();
+    for file in ["AGENTS.md", "../shared/SKILL.md", "commands/go.md", "agents/app/notes.md"] {
+        world.write(file, VAGUE);
+    }
+    world.sh(
+        "ln -s AGENTS.md CLAUDE.md; ln -s ../shared linked; ln -s . loop; ln -s gone GEMINI.md",
+    );
+    assert_holds(&exits(1, &world, "lint"), &["linked/SKILL.md:3: ", "4 findings in 4 files"]);
+    assert_holds(&exits(1, &world, "-C commands lint"), &["go.md:3: "]);
+    assert_holds(&exits(0, &world, "lint agents/app"), &["0 files"]);
+}
+
+#[test]
 fn offshoots_own_skill_passes() {
     let line = format!("-C {:?} lint skills", env!("CARGO_MANIFEST_DIR"));
     assert_holds(&exits(0, &World::new(), &line), &["0 findings in 1 file"]);
