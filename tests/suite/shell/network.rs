@@ -1,9 +1,7 @@
 //! What a sandbox can reach. Every server here is the test's own, on loopback; names under `.test`
 //! exist only in the test's stand-in for the user's proxy.
 
-use std::io::ErrorKind;
-use std::net::{TcpListener, UdpSocket};
-use std::os::unix::net::UnixListener;
+use std::net::TcpListener;
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
@@ -132,8 +130,10 @@ fn registries_stands_for_the_usual_package_hosts() {
 each_mechanism!(other_sockets_are_out_of_reach, "needs the npm tools");
 #[cfg(target_os = "linux")]
 fn other_sockets_are_out_of_reach(world: World) {
+    use std::io::ErrorKind;
+    use std::net::UdpSocket;
     use std::os::linux::net::SocketAddrExt;
-    use std::os::unix::net::SocketAddr;
+    use std::os::unix::net::{SocketAddr, UnixListener};
 
     // Even in a directory that the child may read.
     let (shared, name) = (world.root.join("shared"), world.root.display().to_string());

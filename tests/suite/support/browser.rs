@@ -27,8 +27,9 @@ impl Browser {
         let ((theirs_in, input), (output, theirs_out)) =
             (std::io::pipe().unwrap(), std::io::pipe().unwrap());
         let mut command = world.program(program);
-        // Its own sandbox cannot start as root, and it loads only the page under test.
-        command.args(["--headless", "--no-sandbox", "--disable-gpu", "--remote-debugging-pipe"]);
+        // Its own sandbox cannot start as root.
+        command.args(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
+        command.args(["--headless", "--disable-gpu", "--remote-debugging-pipe"]);
         command.args([
             "--disable-background-networking",
             "--disable-dev-shm-usage",
@@ -50,7 +51,7 @@ impl Browser {
         browser.session = Some(browser.send("Target.attachToTarget", attach)["sessionId"].take());
         browser.send("Runtime.enable", json!({}));
         browser.send("Log.enable", json!({}));
-        browser.resize(1360, 800);
+        browser.resize(1280, 760);
         browser
     }
 

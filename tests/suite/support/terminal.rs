@@ -21,8 +21,9 @@ pub struct Terminal {
 
 impl Terminal {
     pub fn start(mut command: Command) -> Self {
-        let ours =
-            pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
+        let ours = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
+        rustix::io::fcntl_setfd(&ours, rustix::io::FdFlags::CLOEXEC).unwrap();
+        pty::grantpt(&ours).unwrap();
         pty::unlockpt(&ours).unwrap();
         tcsetwinsize(&ours, Winsize { ws_row: 50, ws_col: 160, ws_xpixel: 0, ws_ypixel: 0 })
             .unwrap();
