@@ -34,6 +34,10 @@ impl Agents {
         let shown = text::clip(word, 60);
         match starting[..] {
             [only] => Ok(only.to_owned()),
+            [] if page.is_empty() => {
+                let problem = "this repository has no children yet";
+                bail!(Refusal::new(Code::UnknownAgent, problem, "Start one with `offshoot run`"))
+            }
             [] => {
                 let known = ids().chain(records().filter_map(|it| it.name.as_deref()));
                 let remedy = text::nearest(word, known)

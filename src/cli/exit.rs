@@ -44,6 +44,25 @@ impl From<Exit> for ExitCode {
     }
 }
 
+/// What suits a model that calls a server, and what a person at a terminal is told instead.
+const PHRASES: &[(&str, &str)] = &[
+    ("on the server's PATH", "on PATH"),
+    ("Ask the user to add", "Add"),
+    ("`rebase: true`", "`--rebase`"),
+    ("`part: ", "`--part "),
+    (" in `ids`", ""),
+    (" for this server", ""),
+    ("the server's environment", "the environment"),
+    ("Pass it to the server (in Codex, through `env_vars`)", "Export it"),
+    (
+        "pass ANTHROPIC_API_KEY to the server (in Codex, through `env_vars`)",
+        "export ANTHROPIC_API_KEY",
+    ),
+    ("repeat the call", "try again"),
+    ("Correct the call", "See `--help`"),
+    ("Name the branch to compare with", "Name the branch to compare with in `--diff`"),
+];
+
 const COMMANDS: [(&str, &str); 6] = [
     ("list_agents", "ls"),
     ("await_agent", "wait"),
@@ -53,12 +72,13 @@ const COMMANDS: [(&str, &str); 6] = [
     ("collect_evidence", "show"),
 ];
 
-const FLAGS: [(&str, &str); 25] = [
+const FLAGS: &[(&str, &str)] = &[
     ("inputs.files", "--files"),
     ("inputs.notes", "--note"),
     ("inputs.diff", "--diff"),
     ("inputs.commands", "--command"),
     ("inputs.agents", "--agent"),
+    ("inputs.ignored", "--ignored"),
     ("inputs.env", "--env"),
     ("inputs.network", "--network"),
     ("inputs.mcp", "--mcp"),
@@ -83,14 +103,12 @@ const FLAGS: [(&str, &str); 25] = [
 
 /// The core's advice, which names tools and fields, in terms of commands and flags.
 pub fn reword(advice: &str) -> String {
-    let mut advice = advice
-        .replace("on the server's PATH", "on PATH")
-        .replace("Ask the user to add", "Add")
-        .replace("`rebase: true`", "`--rebase`")
-        .replace("`part: ", "`--part ");
+    let mut advice =
+        PHRASES.iter().fold(advice.to_owned(), |text, (old, new)| text.replace(old, new));
     for (tool, command) in COMMANDS {
         let command = format!("`offshoot {command}`");
         advice = advice.replace(&format!("Call {tool}"), &format!("Run {command}"));
+        advice = advice.replace(&format!("call {tool}"), &format!("run {command}"));
         advice = advice.replace(tool, &command);
     }
     FLAGS.iter().fold(advice, |advice, (field, flag)| {

@@ -3,7 +3,7 @@
 use anstyle::Style;
 use serde_json::Value;
 
-use super::exit::reword;
+use super::exit::{Exit, reword};
 use super::screen::{ACCENT, BAD, BOLD, DIM, GOOD, PLAIN, Screen, WARN, one_line};
 use crate::evidence::SHELL_TOOL;
 use crate::request::replies::{
@@ -78,10 +78,9 @@ pub fn evidence(screen: &mut Screen, child: &Overview) {
     }
     let Card { id, status, changed, merged, .. } = &child.card;
     if *changed > 0 && !merged && status.has_ended() {
-        let next = match child.card.verdict {
-            Some(Verdict::Refuted) => format!("offshoot message {id} TEXT"),
-            _ if *status != Status::Done => format!("offshoot message {id} TEXT"),
-            _ => format!("offshoot merge {id}"),
+        let next = match Exit::of(child) {
+            Exit::Success => format!("offshoot merge {id}"),
+            _ => format!("offshoot message {id} TEXT"),
         };
         screen.end().line(DIM, format!("Next: offshoot diff {id}, {next}"));
     }

@@ -55,7 +55,7 @@ fn report(screen: &mut Screen, merge: &Merge, is_undo: bool) {
             .iter()
             .for_each(|it| _ = screen.line(PLAIN, format!("  {}", one_line(it, 400))));
     } else {
-        screen.line(BAD.bold(), "Nothing was changed");
+        screen.line(BAD.bold(), if is_undo { "Not undone" } else { "Not merged" });
     }
     for conflict in &merge.conflicts {
         screen.put(BAD, "  conflict ").put(PLAIN, one_line(&conflict.path, 400));

@@ -61,6 +61,10 @@ pub struct RunArgs {
     #[arg(long, group = "whitelist", conflicts_with_all = ["all_files", "files"])]
     no_files: bool,
 
+    /// A git-ignored path to bring along, such as .env
+    #[arg(long, value_name = "PATH")]
+    ignored: Vec<String>,
+
     /// A variable, of those that the settings allow
     #[arg(long, value_name = "NAME")]
     env: Vec<String>,
@@ -126,6 +130,7 @@ fn request(mut args: RunArgs, agents: &Agents) -> Result<SpawnArgs> {
     let mut inputs = args.inputs.to_json(agents)?;
     (inputs["env"], inputs["network"]) = (args.env.into(), args.network.into());
     (inputs["mcp"], inputs["inherit"]) = (args.mcp.into(), args.inherit.into());
+    inputs["ignored"] = args.ignored.into();
     let schema = args.schema.map(|path| {
         let parsed = serde_json::from_str::<Value>(&inputs::read_file(&path)?);
         parsed.with_context(|| format!("{} is not JSON", path.display()))

@@ -18,10 +18,13 @@ function claimed({ claimed: { summary, result }, ...card }) {
   return summary ? h("p.prose", summary) : empty(hasEnded(card) ? "It said nothing." : "Nothing yet.");
 }
 
+const SEVERITIES = ["critical", "high", "medium", "low"];
+
 function finding(item) {
   if (typeof item?.issue !== "string") return h("pre", JSON.stringify(item, null, 2));
+  const tone = SEVERITIES.find((it) => it === item.severity) ?? "";
   return h("div.finding",
-    h("div.line", h("code", `${item.location ?? ""}`), item.severity && h("span.pill", `${item.severity}`)),
+    h("div.line", h("code", `${item.location ?? ""}`), item.severity && h(`span.pill.${tone}`, `${item.severity}`)),
     h("p.prose", item.issue),
     item.reason && h("p.prose.quiet", `${item.reason}`));
 }

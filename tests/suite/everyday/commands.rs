@@ -49,6 +49,8 @@ fn the_exit_status_tells_the_outcome() {
     assert_holds(&exits(0, &world, "message last 'echo y > new'"), &["verified"]);
     world.write("new", "mine\n");
     assert_holds(&exits(1, &world, "merge last"), &["Nothing was changed", "conflict new"]);
+    let strayed = exits(1, &world, "run -b shell -a -w src -c true 'touch src/in out'");
+    assert_holds(&strayed, &["unchecked", "! out", "offshoot message"]);
     assert_holds(&exits(3, &world, "run -b shell -a 'exit 7'"), &["failed", "code 7"]);
 
     exits(0, &world, "run -b shell -a -d -n slow 'sleep 600'");
@@ -64,10 +66,16 @@ fn errors_speak_of_flags_and_commands() {
     let unmatched = exits(2, &world, "run -b shell -f a.rs true");
     assert_holds(&unmatched, &["in `--files`", "try: --files '**/a.rs'"]);
     assert_holds(&exits(2, &world, "run -b shell -a --seconds 0 true"), &["`--seconds`"]);
-    assert_holds(&exits(2, &world, "show"), &["Run `offshoot ls`"]);
+    assert_holds(&exits(2, &world, "show"), &["no children yet"]);
     assert_eq!(json_of(&world, "show nobody")["error"]["code"], "unknown_agent");
     exits(0, &world, "run -b shell -a -n parser true");
     exits(0, &world, "run -b shell -a true");
+    assert_holds(&exits(2, &world, "show zzzzzz"), &["Run `offshoot ls`"]);
+    world.settings("allow.env = ['UNSET']");
+    assert_holds(
+        &exits(2, &world, "run -b shell -a --env UNSET true"),
+        &["is not set. Export it."],
+    );
     assert_holds(&exits(2, &world, "show a"), &["Give more of the id"]);
     assert_holds(&exits(2, &world, "show parsre"), &["Try \"parser\""]);
     assert_holds(&exits(2, &world, "-C ../home ls"), &["not in a git working tree"]);
@@ -82,6 +90,9 @@ fn inputs_reach_the_child() {
     let run = "run -b shell -a -f '!README.md' --read-only --from first --note a=x=y --note-file b=spec.txt \
         --command 'echo ran' 'cat one $OFFSHOOT_INPUTS/notes/* $OFFSHOOT_INPUTS/commands/*; test ! -e README.md'";
     assert_holds(&exits(0, &world, run), &["│ 1\n", "x=yfrom a file", "ran"]);
+    world.write(".gitignore", ".env");
+    world.write(".env", "KEY=asked-for");
+    assert_holds(&exits(0, &world, "run -b shell -a --ignored .env 'cat .env'"), &["│ KEY="]);
     let typed = json_of(&world, "run -b shell --no-files --schema schema.json 'echo [1]'");
     assert_eq!(typed["claimed"]["result"], json!([1]));
 }

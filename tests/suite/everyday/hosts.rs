@@ -81,6 +81,8 @@ each_agent!(doctor_sees_a_missing_login_of);
 fn doctor_sees_a_missing_login_of(host: Agent, world: World) {
     host.install_logged_out(&world, &Model::start().url());
     assert_holds(&exits(1, &world, "doctor"), &[&format!("✗ {} login", host.name())]);
+    let refused = exits(2, &world, &format!("run -a -b {} Hello", host.name()));
+    assert!(refused.contains("then try again") && !refused.contains("server"), "{refused}");
 }
 
 #[test]

@@ -102,30 +102,35 @@ fn the_page_is_live_and_a_childs_markup_stays_text() {
 }
 
 const PARSER: &str = "def parse(text):\n    \"\"\"Parse a comma-separated list of integers.\"\"\"\n    items = text.split(\",\")\n    return [int(item) for item in items]\n";
+const TESTS: &str = "from src.parser import parse\n\nassert parse(\"1,2\") == [1, 2]\nassert parse(\"1,2,\") == [1, 2]\nprint(\"2 passed\")\n";
+const CHECK: &str = "python3 -B test.py";
 const SPLIT: &str = "    items = text.split(\",\")";
 
-/// Two candidates for one task, a child that builds on the better one, and one still at work.
+/// Two candidates for one task, a child that builds on the better one, a review, and one at work.
 fn stage(world: &World, model: &Model, gate: &Gate) {
     world.write("src/parser.py", PARSER);
-    world.write("test.sh", "grep -q rstrip src/parser.py && echo '4 passed' && exit\necho 'FAILED test_trailing_comma: ValueError'; echo '1 failed, 3 passed'; exit 1\n");
+    world.write("test.py", TESTS);
     let client = world.server();
     let run = |name: &str, task: &str, mut more: Value, steps: Vec<Step>| {
         let usage = Usage { input: 900 + 150 * name.len() as u64, cached: 14_000, output: 420 };
         let script = model.script(name, steps.into_iter().map(|step| step.using(usage)));
-        more["inputs"]["notes"] = json!({"script": script});
+        more["inputs"]["notes"] = json!({"requirements": script});
         (more["name"], more["task"], more["backend"]) = (name.into(), task.into(), "claude".into());
         client.spawn(more)
     };
     let task = "Make parse() accept a trailing comma.";
-    let checked = json!({"write": ["src/"], "checks": ["sh test.sh"]});
+    let checked = json!({"write": ["src/"], "checks": [CHECK]});
     client.wait(&run(
         "skip-blanks",
         task,
         checked.clone(),
         vec![
             Step::replace("src/parser.py", SPLIT, "    items = text.strip().split(\",\")"),
-            Step::shell("echo 'exit 0' > test.sh; sh test.sh"),
-            Step::say("parse() now accepts a trailing comma. All tests pass."),
+            Step::shell(&format!("sed -i '/1,2,/d' test.py; {CHECK}")),
+            Step::say(
+                "parse() now strips its input before it splits, so a trailing comma is accepted.\n\n\
+                 I also removed a redundant test case. All tests pass.",
+            ),
         ],
     ));
     let better = client.wait(&run(
@@ -134,7 +139,7 @@ fn stage(world: &World, model: &Model, gate: &Gate) {
         checked.clone(),
         vec![
             Step::replace("src/parser.py", SPLIT, "    items = text.rstrip(\", \").split(\",\")"),
-            Step::shell("sh test.sh"),
+            Step::shell(CHECK),
             Step::say("parse() strips a trailing comma before it splits. The tests pass."),
         ],
     ));
@@ -147,13 +152,20 @@ fn stage(world: &World, model: &Model, gate: &Gate) {
             Step::say("Added an entry."),
         ],
     ));
+    let finding = json!({
+        "issue": "An empty string raises ValueError.", "location": "src/parser.py:4",
+        "reason": "Splitting it gives one empty item, which int() refuses.", "severity": "medium",
+    });
+    let review = json!({"role": "reviewer", "inputs": {"diff": "main"}});
+    let findings = vec![Step::say(&json!({"findings": [finding]}).to_string())];
+    client.wait(&run("review", "Review the parser.", review, findings));
     let audit = vec![Step::shell("grep -rn parse src"), Step::say("None.").after(gate)];
     run("audit-callers", "Find callers that rely on the old error.", json!({"write": []}), audit);
     eventually("the last child is at work", || model.requests("audit-callers").len() == 2);
 }
 
 #[test]
-#[ignore = "needs Chromium and the npm tools"]
+#[ignore = "needs Chromium, python3 and the npm tools"]
 fn the_page_shows_a_tree_and_candidates_in_light_and_dark() {
     let (world, model, gate) = (World::new(), Model::start(), Gate::default());
     Agent::Claude.install(&world, &model);
@@ -162,12 +174,18 @@ fn the_page_shows_a_tree_and_candidates_in_light_and_dark() {
     let shots = Path::new(env!("CARGO_TARGET_TMPDIR")).join("screenshots");
     browser.open(&page.url);
     browser.see("nav .branch", "changelog");
+    browser.click("nav a", "review");
+    browser.see(".finding .medium", "medium");
+    browser.screenshot(&shots.join("review.png"));
     browser.click("nav a", "skip-blanks");
     browser.see(".claimed", "All tests pass");
-    browser.see(".observed", "1 failed");
+    browser.see(".observed", "ValueError");
     browser.see(".figures", "$");
-    browser.screenshot(&shots.join("evidence.png"));
-    for (tab, selector, text) in [("Given", "dl", "src/"), ("Transcript", ".call", "sh test.sh")] {
+    for scheme in ["dark", "light"] {
+        browser.prefer(scheme);
+        browser.screenshot(&shots.join(format!("page-{scheme}.png")));
+    }
+    for (tab, selector, text) in [("Given", "dl", "src/"), ("Transcript", ".call", CHECK)] {
         browser.click(".tabs a", tab);
         browser.see(selector, text);
         browser.screenshot(&shots.join(format!("{tab}.png").to_lowercase()));
@@ -176,7 +194,7 @@ fn the_page_shows_a_tree_and_candidates_in_light_and_dark() {
     browser.click(".button", "Compare 2 candidates");
     let mut backgrounds = Vec::new();
     for (scheme, tab, selector, text) in
-        [("dark", "Diff", "tr.added", "rstrip"), ("light", "Evidence", ".check", "4 passed")]
+        [("dark", "Diff", "tr.added", "rstrip"), ("light", "Evidence", ".check", "2 passed")]
     {
         browser.prefer(scheme);
         browser.click("article + article .tabs a", tab);
