@@ -23,7 +23,7 @@ const AGENT: &str = r"(?: sub-?\s?agents? | (?: child | review(?:er)? | explor\w
 /// What may stand between a verb and its object.
 const MODIFIERS: &str = r"(?: [^\s,;:]+\s ){0,5}? [`'\x22]?";
 /// After these, "subagent" only qualifies another noun.
-const OTHER_NOUN: &str = r"^(?: ['’]s?\s | ['’]s\b | [-/_.]\w | \s(?: output | result | report | finding | summar
+const OTHER_NOUN: &str = r"^(?: ['’]s?\s | ['’]s\b | [-/_.]\w | \(\{ | `?\sruns | \s(?: output | result | report | finding | summar
     | response | file | definition | config | template | prompt | type | name | id\b | hook | count | transcript
     | sparingly | liberally | a?synchronously | together | only\s(?:if|when|for) ) )";
 
@@ -39,7 +39,7 @@ const DENIAL: &str = r"\b(?: not | never | avoid | without | instead\sof | rathe
 /// Between a verb and "subagent", these show that the subagent is not the verb's object, or is one
 /// that was introduced elsewhere.
 const DETOUR: &str = r"\b(?: after | before | while | until | from | if | when | that | by | about | for )\b
-    | ^\w+\s(?: all | every | the\ssub ) | ^(?: 用户|用于|用途|用法|开发|开始|开销 )";
+    | ^\w+\s(?: all | every | the\ssub | each\ssub ) | ^(?: 用户|用于|用途|用法|开发|开始|开销 )";
 
 const CONTEXT: &str = r"\bfresh | \bfork | \binherit | \bisolated\b | clean\sslate | from\sscratch | self-contained
     | (?: clean | new | empty | blank | own | separate | zero | no | full | same | independent | shared | your | main )
