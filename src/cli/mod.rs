@@ -162,3 +162,24 @@ fn dispatch(command: Command, session: &Session) -> Result<Exit> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_commands_in_the_docs_parse() {
+        let root = PathBuf::from(env!("CARGO_MANIFEST_DIR"));
+        let pages = crate::os::files::children(&root.join("docs")).chain([root.join("README.md")]);
+        let pages = pages.filter(|it| it.is_file()).map(|it| std::fs::read_to_string(it).unwrap());
+        let text: String = pages.collect();
+        let lines = text.lines().filter(|line| line.starts_with("offshoot "));
+        let commands: Vec<_> = lines.flat_map(|line| line.split(" && ")).collect();
+        assert!(!commands.is_empty());
+        for command in commands {
+            if let Err(error) = Cli::try_parse_from(shlex::split(command).unwrap()) {
+                panic!("{command}\n{error}");
+            }
+        }
+    }
+}

@@ -70,7 +70,7 @@ export function evidence(child) {
   const { usage, context } = child;
   const why = child.detail ?? child.cause;
   return [
-    why && h(`p.why.${state(child)}`, marked(why)),
+    why && h(`p.why.${state(child)}`, h("b", state(child)), marked(why)),
     h("div.pair",
       h("div.panel.claimed", h("h2", "Claimed", h("small", "the child's own account")), claimed(child)),
       h("div.panel.observed", h("h2", "Observed", h("small", "what Offshoot saw for itself")), observed(child))),

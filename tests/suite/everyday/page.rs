@@ -101,8 +101,15 @@ fn the_page_is_live_and_a_childs_markup_stays_text() {
     browser.see("#link", "offline");
 }
 
-const PARSER: &str = "def parse(text):\n    \"\"\"Parse a comma-separated list of integers.\"\"\"\n    items = text.split(\",\")\n    return [int(item) for item in items]\n";
-const TESTS: &str = "from src.parser import parse\n\nassert parse(\"1,2\") == [1, 2]\nassert parse(\"1,2,\") == [1, 2]\nprint(\"2 passed\")\n";
+const PARSER: &str = "def parse(text):\n    \"\"\"Parse a list of integers.\"\"\"\n    items = text.split(\",\")\n    return [int(item) for item in items]\n";
+const TESTS: &str = r#"import sys
+from src.parser import parse
+
+sys.tracebacklimit = 0
+assert parse("1,2") == [1, 2]
+assert parse("1,2,") == [1, 2]
+print("2 passed")
+"#;
 const CHECK: &str = "python3 -B test.py";
 const SPLIT: &str = "    items = text.split(\",\")";
 
