@@ -48,11 +48,12 @@ const CONTEXT: &str = r"\bfresh | \bfork | \binherit | \bisolated\b | clean\ssla
     | 全新|继承|繼承|分叉|分岔|自包含|隔离 | fork | fresh | (?:干净|独立|空白|空|零|无|完整|新|当前|共享|自己)的?(?:上下文|对话|会话)
     | (?:对话|会话|聊天)(?:历史|史|记录)";
 
+/// Handing over a task (任务, 工作) names no input.
 const INPUTS: &str = r"\b(?: giv(?:e|es|en|ing) | pass(?:es|ed|ing)?\s(?:it|them|in|only|the|each) | provid(?:e|es|ed|ing)
     | hand(?:ing)?\s(?:it|them|over) | suppl(?:y|ied) | receiv(?:e|es|ing) | feed | attach | inputs? | includ(?:e|ing)
     | with\s(?:only|just|the|this|these) | (?:gets|sees|reads)\s | only\sthe | prompt\s?[:=] | as\s(?:its\s|the\s)?prompt | brief\sit | point\sit )
     | \w\.(?:md|txt|json|ya?ml|toml|diff|patch|rs|py|[jt]sx?|go)(?-u:\b) | `[^`\s]*/[^`\s]*` | \$ARGUMENTS | \{\{?\w+\}
-    | 提供|传入|传给|传递|输入|輸入|附上|附带|给它|给他|给完整|只给|仅给|交给它|接收|只读取|只能看|包含|简报|把.{1,30}(?:交给|发给)";
+    | 提供|传入|传给|传递|输入|輸入|附上|附带|给它|给他|给完整|只给|仅给|交给它|接收|只读取|只能看|包含|简报|把.{0,30}[^务作](?:交给|发给)";
 
 const OUTPUT: &str = r"\b(?: return(?:s|ing)? | outputs? | respond(?:s|ing)? | repl(?:y|ies|ying) | reports?\s(?:back|a|the|its|their|each|only)
     | format(?:ted)? | schema | json | yaml | as\sa\s(?:\w+\s)?(?:list|table) | verdict | deliverables? | output_schema
