@@ -159,7 +159,8 @@ fn other_sockets_are_out_of_reach(world: World) {
     let task = node(&world, &script);
     assert_eq!(world.sh(&task), "reached\nreached\nreached", "outside, the probe gets through");
     [&by_path, &by_name].iter().for_each(|it| drop(it.accept().unwrap()));
-    (tcp.accept().unwrap(), udp.recv(&mut [0]).unwrap());
+    tcp.accept().unwrap();
+    udp.recv(&mut [0]).unwrap();
 
     let card = world.server().run(json!({"task": task}));
     assert_eq!(card["summary"], "no\nno\nno", "{card}");

@@ -121,6 +121,7 @@ impl Client {
     }
 
     /// Calls a tool on a server that may be killed before it answers.
+    #[cfg(target_os = "linux")]
     pub fn attempt(&self, tool: &str, arguments: Value) -> Option<Value> {
         self.exchange("tools/call", json!({"name": tool, "arguments": arguments})).ok()
     }
