@@ -11,34 +11,24 @@ use crate::refusal::Refusal;
 const NAME: &str = "review";
 
 pub fn list() -> Vec<Prompt> {
-    let argument =
-        |name, about| PromptArgument::new(name).with_description(about).with_required(false);
-    let arguments = vec![
-        argument("base", "The branch to compare with. Default: the repository's main one"),
-        argument("requirements", "What the change must do"),
-    ];
+    // Claude Code gives each argument one word and drops the rest, so the requirements cannot be one.
+    let base = PromptArgument::new("base")
+        .with_description("The branch to compare with. Default: the repository's main one")
+        .with_required(false);
     let about =
         "An independent review of this branch, by a child that has not seen the conversation";
-    vec![Prompt::new(NAME, Some(about), Some(arguments))]
+    vec![Prompt::new(NAME, Some(about), Some(vec![base]))]
 }
 
 pub fn get(agents: &Agents, request: &GetPromptRequestParams) -> Result<GetPromptResult> {
     ensure!(request.name == NAME, Refusal::invalid("no prompt has that name", "Ask for `review`"));
-    let argument = |name: &str| {
-        let value = request.arguments.as_ref()?.get(name)?.as_str()?.trim();
-        (!value.is_empty()).then(|| value.to_owned())
-    };
-    let requirements = argument("requirements");
-    let advice = match requirements {
-        Some(_) => "Add nothing to it.",
-        None => {
-            "If I have stated requirements, put them in `requirements` in my words. Add nothing else."
-        }
-    };
-    let review = Review { base: argument("base"), requirements, ..Review::default() };
+    let base = request.arguments.as_ref().and_then(|it| it.get("base")?.as_str());
+    let base = base.map(str::trim).filter(|it| !it.is_empty()).map(Into::into);
+    let review = Review { base, ..Review::default() };
     let text = format!(
         "Get an independent review of this branch. Call Offshoot's spawn_agent with:\n\n{:#}\n\n\
-         {advice} The reviewer must not get your account of the change. Then call await_agent and \
+         If I have stated requirements, put them in `requirements` in my words. Add nothing else: \
+         the reviewer must not get your account of the change. Then call await_agent and \
          collect_evidence, and tell me every finding, with whether you agree. Change no file yet.",
         agents.review_request(review)?
     );

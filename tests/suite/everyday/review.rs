@@ -61,16 +61,15 @@ fn the_review_prompt_holds_a_call_that_works() {
     branch_with_work(&world);
     world.settings(&format!("backends.canned.command = {}", json!(["echo", findings(&[])])));
     let client = world.server();
-    let prompt = client.request(
-        "prompts/get",
-        json!({"name": "review", "arguments": {"requirements": "Be \"quick\"."}}),
-    );
-    let text = prompt["result"]["messages"][0]["content"]["text"].as_str().unwrap();
-    let mut call: Value = text.split("\n\n").nth(1).unwrap().parse().unwrap();
-    assert_eq!(
-        [&call["inputs"]["diff"], &call["inputs"]["notes"]["requirements"]],
-        ["main", "Be \"quick\"."]
-    );
+    let call_for = |arguments: Value| {
+        let prompt =
+            client.request("prompts/get", json!({"name": "review", "arguments": arguments}));
+        let text = prompt["result"]["messages"][0]["content"]["text"].as_str().unwrap();
+        text.split("\n\n").nth(1).unwrap().parse::<Value>().unwrap()
+    };
+    assert_eq!(call_for(json!({"base": "HEAD~"}))["inputs"]["diff"], "HEAD~");
+    let mut call = call_for(json!({"base": ""}));
+    assert_eq!(call["inputs"]["diff"], "main");
     call["backend"] = "canned".into();
     assert_eq!(client.evidence(&client.run(call))["claimed"]["result"], json!({"findings": []}));
     assert_eq!(client.request("prompts/get", json!({"name": "other"}))["error"]["code"], -32602);
