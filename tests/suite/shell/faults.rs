@@ -50,7 +50,8 @@ fn killing_anything_at_any_moment_loses_nothing(world: World) {
     let mut kills = BTreeMap::<Victim, usize>::new();
     while kills.values().sum::<usize>() < scale("KILLS", 20) {
         let victims = [SpawningServer, Supervisor, Supervisor, Warden, Child, MergingServer];
-        let victim = (trial.round % 10 > 0).then(|| victims[random.random_range(0..victims.len())]);
+        let victim = (!trial.round.is_multiple_of(10))
+            .then(|| victims[random.random_range(0..victims.len())]);
         let delay = |phase: Duration, share: f64| phase.mul_f64(share);
         let share = random.random_range(0.0..1.0);
         trial.round += 1;
