@@ -150,7 +150,7 @@ fn a_pair_of_sockets_sends_to_no_other(world: World) {
     // Only the newest Landlock judges where a datagram goes, so under it there is no such pair.
     let has_mounts = client.evidence(&card)["context"]["sandbox"] == "bubblewrap";
     assert_eq!(card["summary"], if has_mounts { "datagrams, streams" } else { "streams" });
-    assert_eq!(socket.recv(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
+    assert_eq!(socket.recv(&mut [0]).unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
 }
 
 each_mechanism!(a_check_that_was_refused_a_host_is_unchecked, "needs curl");
