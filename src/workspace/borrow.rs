@@ -54,7 +54,7 @@ pub(super) fn wanted(order: &Order, ledger: &Ledger) -> Vec<Wanted> {
         order.plan.ignored.iter().map(|path| Wanted { path: path.as_str().into(), is_named: true });
     let mut wanted: Vec<_> = named.collect();
     // Artifacts and bundles hold the code that they were made from.
-    if order.is_whole_tree() && order.plan.rights.reads_everything() {
+    if order.is_whole_tree() {
         let beside = ledger.files.paths().filter_map(|path| {
             BY_MANIFEST.iter().find_map(|(manifest, names)| {
                 let directory = path.strip_suffix(manifest.as_bytes())?;

@@ -161,3 +161,13 @@ fn a_login_in_cargos_settings_stays_outside() {
         "{seen}"
     );
 }
+
+#[test]
+fn a_rule_hides_its_own_files_and_leaves_the_dependencies() {
+    let world = World::new();
+    world.sh("printf '.env\nnode_modules\n' > .gitignore; mkdir -p node_modules/a; echo open > node_modules/a/index
+        echo MARKER | tee .env node_modules/a/.env");
+    deny(&world, json!(["Read(**/.env)"]));
+    let look = spawn(json!({"task": "cat .env node_modules/a/.env node_modules/a/index; true"}));
+    assert_eq!(call_as(&world.server(), &claude(), "spawn_agent", look)["summary"], "open");
+}
