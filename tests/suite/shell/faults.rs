@@ -37,6 +37,8 @@ each_mechanism!(killing_anything_at_any_moment_loses_nothing);
 fn killing_anything_at_any_moment_loses_nothing(world: World) {
     use Victim::*;
     (0..FILES).for_each(|number| world.write(format!("data/{number}"), "start\n"));
+    // Enough for worktrees to be pooled, so that kills land in their reuse too.
+    (0..100).for_each(|number| world.write(format!("other/{number}"), ""));
     world.commit("Data");
     let mut seed = [0; 32];
     seed[..8].copy_from_slice(&(scale("SEED", 1) as u64).to_le_bytes());
