@@ -23,8 +23,10 @@ mod sandbox;
 mod settings;
 mod store;
 mod supervisor;
+mod team;
 mod text;
 mod web;
+mod workflow;
 mod workspace;
 
 /// Property tests draw the same cases on every run.

@@ -17,9 +17,8 @@ impl Agents {
                 it.collected
             })?;
         }
-        let agent = store.home.agent(&record.id);
         match args.part.or(args.path.as_ref().map(|_| Part::Diff)) {
-            Some(part) => evidence::part(&agent, &record, part, args),
+            Some(part) => evidence::part(&store.home, &record, part, args),
             None if args.search.is_some() || args.cursor.is_some() => {
                 bail!(
                     Refusal::invalid("`search` and `cursor` need a `part`", "Name one")
@@ -27,7 +26,7 @@ impl Agents {
                 )
             }
             None => Ok(Collected {
-                overview: Some(evidence::overview(&agent, &record)?),
+                overview: Some(evidence::overview(store, &record)?),
                 ..Collected::default()
             }),
         }

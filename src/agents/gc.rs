@@ -9,7 +9,7 @@ use crate::{supervisor, text};
 
 impl Agents {
     /// With no `ids`, runs the automatic sweep now. Otherwise removes those ended children, even
-    /// if their changes are not merged.
+    /// if their changes are not merged. A run goes with its children.
     pub fn gc(&self, ids: &[String]) -> Result<Swept> {
         let store = self.store()?;
         if ids.is_empty() {
@@ -19,7 +19,11 @@ impl Agents {
             }
             return cleanup::sweep(store);
         }
-        let records = self.find_all("ids", ids)?;
+        let mut records = self.find_all("ids", ids)?;
+        for run in records.clone() {
+            let members = store.members(&run.id)?.into_iter();
+            records.extend(members.filter(|it| !ids.contains(&it.id.to_string())));
+        }
         if let Some(live) = records.iter().find(|record| !record.status.has_ended()) {
             let problem = format!("child {} is still {}", live.id, text::label(live.status));
             bail!(Refusal::new(Code::WrongState, problem, "Cancel it first"));

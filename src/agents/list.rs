@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::wait::cards;
-use super::{Agents, Call};
+use super::{Agents, Call, company};
 use crate::refusal::Refusal;
 use crate::request::arguments::ListArgs;
 use crate::request::replies::Cards;
@@ -23,8 +23,11 @@ impl Agents {
             )
             .unset("cursor")
         })?;
+        let run = args.run.as_deref().map(|id| self.find("run", id)).transpose()?.map(|it| it.id);
         let is_wanted = |record: &Record| {
             self.concerns_caller(record)
+                && record.membership.as_ref().map(|it| &it.run) == run.as_ref()
+                && args.team.as_ref().is_none_or(|name| record.team.as_ref().is_some_and(|it| it.name == *name))
                 && args.status.is_none_or(|status| record.status == status)
                 && args
                     .name
@@ -49,7 +52,7 @@ impl Agents {
                             next_cursor: Some(before.to_string()),
                         });
                     }
-                    found.push(record);
+                    found.push(company::situated(store, record)?);
                 }
                 before = position;
             }

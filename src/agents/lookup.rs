@@ -24,8 +24,9 @@ impl Agents {
         let repository = Repository::discover(&self.directory)?;
         let page = store.page(&repository.common_dir, i64::MAX, u32::MAX)?;
         let records = || page.iter().map(|(_, record)| record);
+        let last = records().find(|it| it.membership.is_none());
         let named = records().find(|it| it.name.as_deref() == Some(word));
-        if let Some(record) = named.or(records().next().filter(|_| word == "last")) {
+        if let Some(record) = named.or(last.filter(|_| word == "last")) {
             return Ok(record.id.to_string());
         }
         let ids = || records().map(|it| it.id.as_str());

@@ -13,11 +13,13 @@ use crate::refusal::{Code, Refusal};
 use crate::request::arguments::MessageArgs;
 use crate::request::replies::Card;
 use crate::request::{Inputs, Plan};
-use crate::store::{Message, MessageKind, Record, Store, Tenure};
+use crate::store::{Message, MessageKind, Record, Store, Tenure, Wait};
 use crate::workspace::{Captured, Workspace};
 use crate::{evidence, merge, supervisor};
 
 const MAX_QUEUED_BYTES: usize = 8 << 20;
+/// A longer answer comes as a message, since the CLIs cut a long tool result.
+const MAX_ANSWER_BYTES: usize = 16_000;
 
 impl Agents {
     pub fn message(&self, args: &MessageArgs) -> Result<Card> {
@@ -34,14 +36,19 @@ impl Agents {
         let inputs = Inputs::from(args.inputs.clone().unwrap_or_default());
         given::check_text("text", &args.text, &inputs)?;
         let (store, record) = (self.store()?, self.find("id", &args.id)?);
+        if record.workflow.is_some() {
+            return self.message_run(&record, args);
+        }
         let (id, agent, patron) = (&record.id, store.home.agent(&record.id), self.patron()?);
         let plan = if record.status.has_ended() { self.current_plan(id)? } else { agent.plan()? };
         if !args.rebase {
             // With `rebase`, the inputs are checked against the new snapshot instead.
             let message = self.compose(args, &inputs, &plan, &record)?;
-            if enqueue(store, &record, message)? {
+            let is_plain = args.text.len() <= MAX_ANSWER_BYTES && args.inputs.as_ref().is_none_or(|it| it.is_empty());
+            if enqueue(store, &record, message, is_plain)? {
                 store.update(id, |record| patron.adopt(&store.home, record))?;
                 Fifo::ring(&agent.bell());
+Fifo::ring(&agent.mail_bell());
                 return Ok(Some(evidence::card(&store.get(id)?)));
             }
         } else if !record.status.has_ended() {
@@ -128,8 +135,9 @@ impl Agents {
 }
 
 /// Adds to the inbox of a child that has not ended. Its supervisor ends it in a transaction that
-/// looks at the inbox, so the message is either seen there or not added here.
-fn enqueue(store: &Store, record: &Record, message: Message) -> Result<bool> {
+/// looks at the inbox, so the message is either seen there or not added here. A plain text
+/// answers its question, if it has one.
+fn enqueue(store: &Store, record: &Record, message: Message, is_plain: bool) -> Result<bool> {
     store.update(&record.id, |record| {
         if record.status.has_ended() {
             return Ok(false);
@@ -147,7 +155,18 @@ fn enqueue(store: &Store, record: &Record, message: Message) -> Result<bool> {
         if record.inbox.iter().map(|it| it.text.len() + 1000).sum::<usize>() > MAX_QUEUED_BYTES {
             bail!(refuse("has 8 MB of messages waiting"));
         }
-        record.inbox.push(message);
+        match record.waiting {
+            Some(Wait::Answer(_)) if is_plain => record.waiting = Some(Wait::Answered(message.text)),
+            Some(Wait::Answer(_)) if record.backend.is_script() => {
+                let problem = "the answer to a script takes no `inputs`, and at most 16 KB";
+                bail!(Refusal::invalid(problem, "Send a short text").unset("inputs"))
+            }
+            _ => {
+                // A call that is waiting returns, so that the child can take the message.
+                record.waiting.take_if(|it| !matches!(it, Wait::Answered(_)));
+                record.inbox.push(message);
+            }
+        }
         Ok(true)
     })?
 }

@@ -2,6 +2,8 @@
 
 mod cancel;
 mod collect;
+mod company;
+mod enlist;
 mod gc;
 mod given;
 mod list;
@@ -15,6 +17,7 @@ mod spawn;
 mod ticket;
 mod view;
 mod wait;
+mod workflow;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock, PoisonError};
@@ -125,7 +128,7 @@ impl Agents {
     fn find(&self, field: &str, id: &str) -> Result<Record> {
         let store = self.store()?;
         if let Some(record) = store.find(id.trim())?.filter(|it| self.concerns_caller(it)) {
-            return supervisor::current(store, record);
+            return company::situated(store, supervisor::current(store, record)?);
         }
         let recent = Repository::discover(&self.directory)
             .and_then(|it| store.page(&it.common_dir, i64::MAX, 200));

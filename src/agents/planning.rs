@@ -121,7 +121,10 @@ impl Agents {
 
     /// A child's plan, less whatever the settings no longer allow.
     pub(super) fn current_plan(&self, id: &AgentId) -> Result<Plan> {
-        let mut plan = self.store()?.home.agent(id).plan()?;
+        self.narrowed(self.store()?.home.agent(id).plan()?)
+    }
+
+    pub(super) fn narrowed(&self, mut plan: Plan) -> Result<Plan> {
         let settings = self.settings(&plan.repository)?;
         let names = [&settings.allow.network, &settings.always.network]
             .into_iter()
@@ -233,7 +236,7 @@ fn require_variable(name: &str) -> Result<()> {
     Ok(())
 }
 
-fn check_fork(args: &SpawnArgs, settings: &Settings) -> Result<()> {
+pub(super) fn check_fork(args: &SpawnArgs, settings: &Settings) -> Result<()> {
     if settings.allow.forks.contains(&args.fork) {
         return Ok(());
     }

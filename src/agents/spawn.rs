@@ -1,7 +1,5 @@
 //! Fixing a child's snapshot and conversation, and handing it to a supervisor.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result, bail};
 use sha2::{Digest, Sha256};
 
@@ -11,33 +9,55 @@ use crate::git::{Oid, Repository};
 use crate::host::Caller;
 use crate::os::files;
 use crate::refusal::{Code, Refusal};
-use crate::request::arguments::Until;
 use crate::request::replies::Card;
 use crate::request::{Fork, Given, Plan, SpawnArgs};
-use crate::store::{AgentId, Ancestor, Message, MessageKind, Record, Tenure};
+use crate::store::{AgentFiles, AgentId, Ancestor, Message, MessageKind, Record, Tenure};
+use crate::team::Team;
 use crate::workspace::Survey;
-use crate::{evidence, merge, supervisor};
+use crate::{merge, supervisor};
+
+/// A child that is fixed in every way, and not yet on record.
+pub(super) struct Draft {
+    pub record: Record,
+    pub plan: Plan,
+    /// With its size in tokens.
+    pub forking: Option<(Forking, u64)>,
+}
+
+impl Draft {
+    pub fn write_into(&mut self, agent: &AgentFiles) -> Result<()> {
+        if let Some((forking, estimate)) = self.forking.take() {
+            self.plan.heritage = forking.hand_over(agent, self.plan.model.as_deref(), estimate)?;
+        }
+        agent.save_plan(&self.plan)
+    }
+}
 
 impl Agents {
     pub fn spawn(&self, args: &SpawnArgs, call: &Call) -> Result<Card> {
         given::check_text("task", &args.task, &args.inputs)?;
         let repository = self.repository(&call.caller, args.repo.as_deref())?;
-        let id = match self.repeated(args, &repository)? {
+        let (key, print) =
+            (args.key.as_deref(), fingerprint(&SpawnArgs { wait: None, ..args.clone() }, &repository)?);
+        let id = match self.repeated(key, &print, &repository)? {
             Some(id) => id,
-            None => self.start(args, repository, &call.caller)?,
+            None => {
+                let mut draft = self.draft(args, repository, &call.caller, None)?;
+                draft.record.fingerprint = print;
+                self.commence(draft, key)?
+            }
         };
-        let limit = Duration::try_from_secs_f64(args.wait.unwrap_or(0.0)).unwrap_or(Duration::MAX);
-        let (records, _) = self.wait_for(&[id], Until::All, limit, call)?;
-        Ok(evidence::card(&records[0]))
+        let overlaps = Some(self.overlaps(&self.store()?.get(&id)?)?).filter(|it| !it.is_empty());
+        Ok(Card { overlaps, ..self.card_after(id, args.wait, call)? })
     }
 
     /// The child that an earlier call with this key started.
-    fn repeated(&self, args: &SpawnArgs, repository: &Repository) -> Result<Option<AgentId>> {
-        let Some(key) = &args.key else { return Ok(None) };
+    pub(super) fn repeated(&self, key: Option<&str>, fingerprint: &str, repository: &Repository) -> Result<Option<AgentId>> {
+        let Some(key) = key else { return Ok(None) };
         let Some(record) = self.store()?.find_by_key(&repository.common_dir, key)? else {
             return Ok(None);
         };
-        if record.fingerprint != fingerprint(args, repository)? || !self.concerns_caller(&record) {
+        if record.fingerprint != fingerprint || !self.concerns_caller(&record) {
             let problem =
                 format!("`key` {key:?} already started child {} with other arguments", record.id);
             bail!(
@@ -48,7 +68,8 @@ impl Agents {
         Ok(Some(record.id))
     }
 
-    fn start(&self, args: &SpawnArgs, repository: Repository, caller: &Caller) -> Result<AgentId> {
+    /// `fixed` is a snapshot that was taken earlier in the same call.
+    pub(super) fn draft(&self, args: &SpawnArgs, repository: Repository, caller: &Caller, fixed: Option<Oid>) -> Result<Draft> {
         let (store, spawner) = (self.store()?, self.spawner()?);
         // What a child says of itself in a call is not to be believed.
         let caller = if spawner.is_some() { &Caller::Unknown } else { caller };
@@ -64,6 +85,8 @@ impl Agents {
         }
         let mut plan = self.plan(args, repository, caller, spawner.as_ref())?;
         spawner.iter().try_for_each(|spawner| self.confine_to(spawner, &mut plan, args))?;
+        let owner = spawner.as_ref().map(|it| it.record.id.to_string()).or_else(|| caller.account());
+        let team = args.team.as_deref().map(|it| Team::join(it, &plan, owner.as_deref())).transpose()?;
         let account =
             spawner.as_ref().map(|it| it.record.account.clone()).or_else(|| caller.account());
         let account = account.map_or_else(|| self.patron().map(|it| it.name().to_owned()), Ok)?;
@@ -89,13 +112,11 @@ impl Agents {
             .as_ref()
             .map(|it| Ok(it.result().clone()))
             .or_else(|| Some(spawner.as_ref()?.tree()));
-        let (snapshot, given) = self.snapshot(args, &plan, tree.transpose()?)?;
+        let (snapshot, given) = self.snapshot(args, &plan, fixed.or(tree.transpose()?))?;
 
         let task = Message { kind: MessageKind::Task, text: args.task.clone(), given };
         let mut record = Record::new(AgentId::generate()?, &plan, snapshot, task);
-        (record.name, record.fingerprint) =
-            (args.name.clone(), fingerprint(args, &plan.repository)?);
-        record.account = account;
+        (record.name, record.team, record.account) = (args.name.clone(), team, account);
         if let Some(spawner) = spawner.map(|it| it.record) {
             (record.origin, record.spawners) =
                 (spawner.origin, [spawner.spawners, vec![spawner.id]].concat());
@@ -108,7 +129,13 @@ impl Agents {
             plan.from = Some(from.id);
         }
         self.patron()?.adopt(&store.home, &mut record);
-        let enrolled = self.enrol(&record, &mut plan, forking.zip(estimate), args.key.as_deref());
+        Ok(Draft { record, plan, forking: forking.zip(estimate) })
+    }
+
+    /// Puts a child on record and starts its supervisor.
+    pub(super) fn commence(&self, mut draft: Draft, key: Option<&str>) -> Result<AgentId> {
+        let (store, enrolled) = (self.store()?, self.enrol(&mut draft, key));
+        let Draft { record, plan, .. } = draft;
         if let Ok(Some(tenure)) = enrolled {
             supervisor::launch(store, &record.id, tenure)?;
             return Ok(record.id);
@@ -116,7 +143,7 @@ impl Agents {
         files::remove_tree(&store.home.agent(&record.id).0)?;
         plan.repository.forget(record.id.as_str())?;
         enrolled?;
-        self.repeated(args, &plan.repository)?.context("the child that took this key has gone")
+        self.repeated(key, &record.fingerprint, &plan.repository)?.context("the child that took this key has gone")
     }
 
     /// The tree that the child starts from, which is the parent's own unless one is `fixed`, and
@@ -148,21 +175,13 @@ impl Agents {
 
     /// Puts a child on record, unless a call with the same key got there first. Its tenure is
     /// taken beforehand, so that nobody mistakes it for one whose supervisor died.
-    fn enrol(
-        &self,
-        record: &Record,
-        plan: &mut Plan,
-        forking: Option<(Forking, u64)>,
-        key: Option<&str>,
-    ) -> Result<Option<Tenure>> {
+    fn enrol(&self, draft: &mut Draft, key: Option<&str>) -> Result<Option<Tenure>> {
         let store = self.store()?;
-        let agent = store.home.agent(&record.id);
+        let agent = store.home.agent(&draft.record.id);
         files::create_private_dir(&agent.0)?;
         let tenure = Tenure::try_take(&agent)?;
-        if let Some((forking, estimate)) = forking {
-            plan.heritage = forking.hand_over(&agent, plan.model.as_deref(), estimate)?;
-        }
-        agent.save_plan(plan)?;
+        draft.write_into(&agent)?;
+        let Draft { record, plan, .. } = draft;
         plan.repository.keep(&format!("{}/snapshot", record.id), &record.snapshot)?;
         Ok(store.insert(record, &plan.repository.common_dir, key)?.then_some(tenure).flatten())
     }
@@ -186,9 +205,8 @@ impl Agents {
     }
 }
 
-fn fingerprint(args: &SpawnArgs, repository: &Repository) -> Result<String> {
-    let mut essence =
-        serde_json::to_value((SpawnArgs { wait: None, ..args.clone() }, &repository.root))?;
+pub(super) fn fingerprint(args: &impl serde::Serialize, repository: &Repository) -> Result<String> {
+    let mut essence = serde_json::to_value((args, &repository.root))?;
     essence.sort_all_objects();
     Ok(hex::encode(Sha256::digest(essence.to_string())))
 }

@@ -30,7 +30,7 @@ pub struct Listed {
     pub task: String,
     /// The child whose result this one started from.
     pub from: Option<AgentId>,
-    /// The child that spawned this one.
+    /// The child or run that started this one.
     pub parent: Option<AgentId>,
     pub created_at: u64,
     pub ended_at: Option<u64>,
@@ -52,7 +52,7 @@ impl Call<'static> {
 }
 
 impl Agents {
-    /// The newest `count` children that `args` selects.
+    /// The newest `count` children that `args` selects, each run followed by its own.
     pub fn roster(&self, mut args: ListArgs, count: usize, call: &Call) -> Result<Vec<Listed>> {
         let mut cards = Vec::new();
         loop {
@@ -60,9 +60,22 @@ impl Agents {
             cards.extend(page.agents);
             args.cursor = page.next_cursor;
             if args.cursor.is_none() || cards.len() >= count {
-                return cards.into_iter().take(count).map(|card| self.listed(card)).collect();
+                break;
             }
         }
+        let mut listed = Vec::new();
+        for card in cards {
+            if listed.len() >= count {
+                break;
+            }
+            let run = card.pattern.map(|_| AgentId::from(card.id.clone()));
+            listed.push(self.listed(card)?);
+            for member in run.map(|id| self.store()?.members(&id)).transpose()?.iter().flatten() {
+                listed.push(self.listed(evidence::card(member))?);
+            }
+        }
+        listed.truncate(count);
+        Ok(listed)
     }
 
     fn listed(&self, card: Card) -> Result<Listed> {
@@ -78,8 +91,8 @@ impl Agents {
         Ok(Listed {
             card,
             task: text::clip(String::from_utf8_lossy(&task).trim(), TASK_BYTES),
-            from: record.lineage.pop().map(|it| it.id),
-            parent: record.spawners.pop(),
+            from: record.forebears().last().map(|it| it.id.clone()),
+            parent: record.spawners.pop().or(record.membership.map(|it| it.run)),
             created_at: record.created_at,
             ended_at: record.ended_at,
         })
@@ -87,13 +100,13 @@ impl Agents {
 
     pub fn overview(&self, id: &str) -> Result<Overview> {
         let record = self.find("id", id)?;
-        evidence::overview(&self.store()?.home.agent(&record.id), &record)
+        evidence::overview(self.store()?, &record)
     }
 
     /// One part of the evidence, whole and byte for byte.
     pub fn part(&self, id: &str, part: Part, path: Option<&str>) -> Result<Source> {
         let record = self.find("id", id)?;
-        evidence::source(&self.store()?.home.agent(&record.id), &record, part, path, true)
+        evidence::source(&self.store()?.home, &record, part, path, true)
     }
 
     /// The next entries of a transcript, about a megabyte at a time. None means none yet.

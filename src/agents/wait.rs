@@ -1,10 +1,10 @@
-//! Sleeping until children end.
+//! Sleeping until children end, or need their parent.
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::{Agents, Call};
+use super::{Agents, Call, company};
 use crate::os::fifo;
 use crate::request::arguments::{AwaitArgs, Until};
 use crate::request::replies::{Awaited, Card, REPLY_BYTES};
@@ -23,6 +23,13 @@ impl Agents {
         Ok(Awaited { timed_out, agents: cards(&records) })
     }
 
+    /// The card of a child that was just started, after waiting `seconds` for its end.
+    pub(super) fn card_after(&self, id: AgentId, seconds: Option<f64>, call: &Call) -> Result<Card> {
+        let limit = Duration::try_from_secs_f64(seconds.unwrap_or(0.0)).unwrap_or(Duration::MAX);
+        let (records, _) = self.wait_for(&[id], Until::All, limit, call)?;
+        Ok(evidence::card(&records[0]))
+    }
+
     /// The children as they are when the wait is over, and whether it timed out.
     pub(super) fn wait_for(
         &self,
@@ -36,15 +43,16 @@ impl Agents {
         loop {
             let (mut records, mut beacons) = (Vec::new(), Vec::new());
             for id in ids {
-                let (record, beacon) = supervisor::watch(store, id)?;
+                let (mut record, beacon) = supervisor::watch(store, id)?;
                 if beacon.is_some() && !patron.is_patron_of(&record) {
                     store.update(id, |record| patron.adopt(&store.home, record))?;
                 }
+                beacons.extend(company::situate(store, &mut record)?);
                 records.push(record);
                 beacons.extend(beacon);
             }
-            let ended = ids.len() - beacons.len();
-            let is_over = ended == ids.len() || until == Until::Any && ended > 0;
+            let ended = records.iter().filter(|it| it.status.has_ended()).count();
+            let is_over = ended == ids.len() || until == Until::Any && ended > 0 || records.iter().any(Record::needs_parent);
             let left = limit.saturating_sub(started.elapsed());
             if is_over || left.is_zero() {
                 return Ok((records, !is_over));

@@ -11,6 +11,7 @@ mod shell;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -25,6 +26,7 @@ use crate::request::Plan;
 use crate::request::replies::{Reason, Usage};
 use crate::sandbox::Launch;
 use crate::store::{Failure, Home, Session};
+use crate::team::wire::LONGEST_WAIT;
 use crate::text;
 use crate::workspace::Workspace;
 
@@ -52,8 +54,13 @@ pub enum Seed {
 /// How a child's CLI reaches an MCP server.
 pub enum McpLink {
     Local { program: PathBuf, arguments: Vec<String> },
+    /// The child's own channel, whose calls may wait for long.
+    Channel { program: PathBuf, arguments: Vec<String> },
     Remote { url: String, kind: String, headers: BTreeMap<String, String> },
 }
+
+/// What a CLI is told to allow a call of the channel.
+const CHANNEL_PATIENCE: Duration = LONGEST_WAIT.saturating_add(Duration::from_secs(60));
 
 impl fmt::Display for BackendKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -34,6 +34,11 @@ pub fn sweep(store: &Store, swept: &mut Swept) -> Result<()> {
         }
         agent.views().filter(|it| is_older(it, DAY)).for_each(|view| swept.delete(&view));
     }
+    for team in files::children(&home.teams()) {
+        if store.team(&team.file_name().unwrap_or_default().to_string_lossy())?.is_empty() {
+            swept.delete(&team);
+        }
+    }
     let passing = files::children(&home.scratch()).chain(files::children(&home.checks()));
     passing.filter(|it| is_older(it, DAY)).for_each(|path| swept.delete(&path));
     sweep_journals(store, swept)

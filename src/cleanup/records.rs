@@ -18,6 +18,8 @@ const HANDOVER: Duration = Duration::from_secs(5);
 
 struct Candidate {
     id: AgentId,
+    /// A run that is resumed would do a missing child's work again.
+    run: Option<AgentId>,
     age: Duration,
     /// Its caller has had what it came for.
     was_used: bool,
@@ -39,6 +41,7 @@ pub(super) fn sweep(store: &Store, limits: &Cleanup, swept: &mut Swept) -> Resul
     store.for_each(|record| {
         if holds_work(&record) {
             swept.unmerged += usize::from(record.status.has_ended());
+            needed.extend(record.workflow.map(|_| record.id));
             // A merge looks at what became of the ancestors, and a message reads those it names.
             needed.extend(record.lineage.into_iter().map(|ancestor| ancestor.id));
             needed.extend(record.inbox.into_iter().flat_map(|message| message.given.agents));
@@ -46,10 +49,11 @@ pub(super) fn sweep(store: &Store, limits: &Cleanup, swept: &mut Swept) -> Resul
             let was_used = record.collected || record.is_merged();
             // The caps on spend are summed from a day's records.
             let grace = if record.usage.tokens() > 0 { DAY } else { HOUR };
-            candidates.push(Candidate { age: idle_time(&record), was_used, grace, id: record.id });
+            let (age, run) = (idle_time(&record), record.membership.map(|it| it.run));
+candidates.push(Candidate { age, was_used, grace, run, id: record.id });
         }
     })?;
-    candidates.retain(|it| !needed.contains(&it.id));
+    candidates.retain(|it| !it.run.iter().chain([&it.id]).any(|id| needed.contains(id)));
     candidates.sort_by_key(|it| std::cmp::Reverse((it.was_used, it.age)));
 
     let home = &store.home;

@@ -53,6 +53,8 @@ enum Command {
     Run(Box<run::RunArgs>),
     /// Have a fresh child review this branch, uncommitted work included
     Review(review::ReviewArgs),
+    /// Run a pattern of children, and wait for its outcome
+    Workflow(workflow::WorkflowArgs),
     /// List this repository's children, newest first
     #[command(visible_alias = "list")]
     Ls(ls::LsArgs),
@@ -93,6 +95,9 @@ enum Command {
     /// Join a child to an MCP server outside its sandbox
     #[command(hide = true)]
     Relay { socket: PathBuf },
+    /// From inside a child: talk to its parent or its team
+    #[command(hide = true)]
+    Channel(channel::ChannelArgs),
     /// Stand outside one sandbox
     #[command(hide = true)]
     Warden,
@@ -118,6 +123,7 @@ pub fn main() -> ExitCode {
             supervisor::main(Home { settings, state }, &id.into())
         }
         Command::Relay { socket } => supervisor::relay(&socket),
+        Command::Channel(args) => channel::run(args),
         Command::Warden => sandbox::warden::main(),
         Command::Enter { forward, command } => sandbox::bubblewrap::enter(&forward, &command),
         command => {
@@ -138,6 +144,7 @@ fn dispatch(command: Command, session: &Session) -> Result<Exit> {
     match command {
         Command::Run(args) => run::run(*args, session),
         Command::Review(args) => review::run(args, session),
+        Command::Workflow(args) => workflow::run(args, session),
         Command::Ls(args) => ls::run(args, session),
         Command::Show(args) => show::run(args, session),
         Command::Logs(args) => logs::run(args, session),
@@ -156,6 +163,7 @@ fn dispatch(command: Command, session: &Session) -> Result<Exit> {
         Command::Completions(args) => completions::run(args),
         Command::Supervise { .. }
         | Command::Relay { .. }
+        | Command::Channel(_)
         | Command::Warden
         | Command::Enter { .. } => {
             unreachable!("`main` runs Offshoot's own helper processes")

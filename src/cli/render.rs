@@ -7,7 +7,7 @@ use super::exit::reword;
 use super::screen::{ACCENT, BAD, BOLD, DIM, GOOD, PLAIN, Screen, WARN, one_line};
 use crate::evidence::SHELL_TOOL;
 use crate::request::replies::{
-    Card, ChangeKind, Check, Observed, Overview, Status, Usage, Verdict,
+    Card, ChangeKind, Check, Compared, Observed, Overview, Status, Usage, Verdict,
 };
 use crate::text;
 
@@ -15,7 +15,15 @@ const OUTPUT_LINES: usize = 15;
 
 /// The one word that says most about a child.
 pub fn state(card: &Card) -> (Style, String) {
-    match (card.status, card.verdict) {
+    match (&card.question, card.stalled) {
+        (Some(_), _) => (WARN, "asking".into()),
+        (_, Some(_)) => (WARN, "stalled".into()),
+        _ => progress(card.status, card.verdict),
+    }
+}
+
+fn progress(status: Status, verdict: Option<Verdict>) -> (Style, String) {
+    match (status, verdict) {
         (Status::Done, Some(Verdict::Verified)) => (GOOD, "verified".into()),
         (Status::Done, Some(Verdict::Refuted)) => (BAD, "refuted".into()),
         (Status::Done, _) => (WARN, "unchecked".into()),
@@ -57,11 +65,39 @@ pub fn card(screen: &mut Screen, card: &Card) {
     screen.put(style.bold(), word).put(BOLD, format!("  {}", title(card)));
     let reason = card.reason.filter(|_| card.status == Status::Failed).map(text::label);
     let merged = card.merged.then(|| "merged".to_owned());
-    let facts = [reason, Some(card.backend.clone()), card.usage.as_ref().map(cost), merged];
+    let team = card.team.as_ref().map(|it| format!("team {}", one_line(it, 60)));
+    let facts = [reason, card.pattern.map(text::label), team, Some(card.backend.clone()), card.usage.as_ref().map(cost), merged];
     screen.line(DIM, format!("  {}", facts.into_iter().flatten().collect::<Vec<_>>().join(" · ")));
     if let Some(why) = card.detail.as_ref().or(card.cause.as_ref()) {
         screen.line(PLAIN, format!("  {}", one_line(&reword(why), 600)));
     }
+    if let Some(question) = &card.question {
+        screen.quote(WARN, question);
+    }
+    if let Some(ids) = &card.overlaps {
+        screen.line(WARN, format!("  {} may write the same files", ids.join(", ")));
+    }
+}
+
+fn comparison(screen: &mut Screen, children: &[Compared]) {
+    let row = |child: &Compared| {
+        let facts = [
+            child.score.map(|score| format!("score {score}")),
+            child.tokens.map(|tokens| format!("{tokens} tokens")),
+            child.cause.as_ref().map(|cause| one_line(&reword(cause), 60)),
+        ];
+        vec![
+            (GOOD, if child.chosen.is_some() { "  *" } else { "   " }.into()),
+            (BOLD, child.step.clone()),
+            (DIM, child.id.clone()),
+            progress(child.status, child.verdict),
+            (PLAIN, child.backend.clone()),
+            (PLAIN, format!("+{} -{}", child.added, child.removed)),
+            (DIM, facts.into_iter().flatten().collect::<Vec<_>>().join(" · ")),
+        ]
+    };
+    screen.end().put(BOLD, "Children").line(DIM, " (* is chosen)");
+    screen.table(&children.iter().map(row).collect::<Vec<_>>());
 }
 
 pub fn evidence(screen: &mut Screen, child: &Overview) {
@@ -73,12 +109,14 @@ pub fn evidence(screen: &mut Screen, child: &Overview) {
     }
     screen.end().put(BOLD, "Observed").line(DIM, format!(" (sandbox: {})", child.context.sandbox));
     observed(screen, &child.observed);
+    child.children.iter().for_each(|children| comparison(screen, children));
     for cut in child.cut.iter().flatten() {
         screen.line(DIM, format!("  not shown: {}", reword(cut)));
     }
     let Card { id, status, changed, merged, .. } = &child.card;
     if *changed > 0 && !merged && status.has_ended() {
         let next = match child.card.verdict {
+            Some(Verdict::Refuted) if child.children.is_some() => "offshoot show CHILD".into(),
             Some(Verdict::Refuted) => format!("offshoot message {id} TEXT"),
             _ if *status != Status::Done => format!("offshoot message {id} TEXT"),
             _ => format!("offshoot merge {id}"),

@@ -36,28 +36,28 @@ pub struct Heritage {
 }
 
 /// A conversation that is ready to be handed over.
-pub struct Forking<'a> {
+pub struct Forking {
     conversation: Option<Conversation>,
     /// What is said outside `conversation`, already as text.
     text: String,
     fork: Fork,
     backend: BackendKind,
     note: Option<String>,
-    budget: &'a Budget,
+    budget: Budget,
 }
 
-impl<'a> Forking<'a> {
+impl Forking {
     /// Finds what `fork` and `inputs` ask for: the caller's conversation, or that of `from`.
     pub fn find(
         (fork, inputs): (Fork, &Inputs),
-        (backend, budget): (BackendKind, &'a Budget),
+        (backend, budget): (BackendKind, &Budget),
         caller: &Caller,
         from: Option<(&Record, AgentFiles)>,
         scratch: &Path,
     ) -> Result<Option<Self>> {
         check_mode(fork, inputs, backend)?;
         let mut forking =
-            Self { conversation: None, text: String::new(), fork, backend, note: None, budget };
+            Self { conversation: None, text: String::new(), fork, backend, note: None, budget: budget.clone() };
         if fork == Fork::Fresh {
             return Ok(None);
         }
@@ -71,6 +71,11 @@ impl<'a> Forking<'a> {
         }
         let turns = inputs.turns.map(|count| count as usize);
         forking.conversation = match from {
+            Some((record, _)) if record.workflow.is_some() => {
+                let problem = "`from` names a run, which has no conversation to fork";
+                let refusal = Refusal::invalid(problem, "Use fresh, or name one of its children");
+                bail!(refusal.set("fork", "fresh").unset("inputs.turns"))
+            }
             Some((record, agent)) => match &record.session {
                 Some(session) => {
                     Conversation::of_child(record.backend, &agent.session(), &session.path)?

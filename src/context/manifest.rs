@@ -1,6 +1,7 @@
 //! The record of everything that went into a child.
 
 use std::io::{BufRead, BufReader, Write};
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -58,6 +59,9 @@ pub fn load(agent: &AgentFiles) -> Result<Vec<Item>> {
 }
 
 pub fn add(agent: &AgentFiles, items: impl IntoIterator<Item = Item>) -> Result<()> {
+    // The child's channel adds to it from threads of its own.
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
     let mut all = load(agent)?;
     all.extend(items);
     files::save(&agent.manifest(), &all)
@@ -98,6 +102,7 @@ pub fn render(agent: &AgentFiles, plan: &Plan, record: &Record, mut out: impl Wr
         "network": confinement.hosts.iter().map(ToString::to_string).collect::<Vec<_>>(),
         "readable": confinement.readable,
         "mcp": plan.mcp,
+        "team": record.team.as_ref().map(|team| &team.name),
         "inherit": plan.inherit,
         "role": plan.role.as_ref().map(|role| &role.name),
         "sandbox": confinement.mechanism.name(),

@@ -2,6 +2,7 @@
 
 mod card;
 mod checks;
+mod comparison;
 mod excerpt;
 pub mod locations;
 mod overview;

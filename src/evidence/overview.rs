@@ -6,10 +6,11 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::card;
+use super::comparison::comparison;
 use crate::os::files;
 use crate::request::Plan;
 use crate::request::replies::{Claimed, Context, Observed, Overview, REPLY_BYTES};
-use crate::store::{AgentFiles, Record};
+use crate::store::{AgentFiles, Record, Store};
 use crate::text;
 use crate::workspace::{Captured, Workspace};
 
@@ -22,7 +23,8 @@ pub(super) fn live(plan: &Plan, record: &Record) -> Option<Captured> {
     Workspace::from(workspace).capture(plan, "Work in progress").ok()
 }
 
-pub fn overview(agent: &AgentFiles, record: &Record) -> Result<Overview> {
+pub fn overview(store: &Store, record: &Record) -> Result<Overview> {
+    let agent = &store.home.agent(&record.id);
     let (plan, mut card) = (agent.plan()?, card(record));
     let mut observed = match live(&plan, record) {
         Some(captured) => super::observe(&plan.repository, record, &captured)?,
@@ -39,6 +41,7 @@ pub fn overview(agent: &AgentFiles, record: &Record) -> Result<Overview> {
         card,
         claimed,
         observed: Observed::default(),
+        children: None,
         context: Context {
             fidelity: plan.heritage.fidelity,
             prefix_kept: plan.heritage.prefix_kept,
@@ -52,6 +55,10 @@ pub fn overview(agent: &AgentFiles, record: &Record) -> Result<Overview> {
         cut: None,
     };
     let mut room = REPLY_BYTES.saturating_sub(text::json_size(&overview) + 1000);
+    if record.workflow.is_some() {
+        let children = overview.children.insert(comparison(store, record)?);
+        fit_list(children, 2, &mut room, "children (see list_agents with `run`)", &mut cut);
+    }
     fit_list(&mut observed.refused_hosts, 8, &mut room, "refused hosts", &mut cut);
     fit_list(&mut observed.unknown_locations, 8, &mut room, "unknown locations", &mut cut);
     let share = room / 2 / observed.checks.len().max(1);

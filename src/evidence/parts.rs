@@ -12,13 +12,13 @@ use crate::refusal::Refusal;
 use crate::request::arguments::{CollectArgs, Part};
 use crate::request::replies::{Collected, Observed};
 use crate::request::{Globs, Plan};
-use crate::store::{AgentFiles, Record};
+use crate::store::{AgentFiles, Home, Record};
 use crate::text;
 
 const MAX_SEARCH_BYTES: usize = 1000;
 
 pub fn part(
-    agent: &AgentFiles,
+    home: &Home,
     record: &Record,
     part: Part,
     args: &CollectArgs,
@@ -27,7 +27,7 @@ pub fn part(
         Refusal::invalid("`cursor` is not one that this tool gave", "Pass `next_cursor` as it came")
             .unset("cursor")
     })?;
-    let source = source(agent, record, part, args.path.as_deref(), offset.is_none())?;
+    let source = source(home, record, part, args.path.as_deref(), offset.is_none())?;
     let (text, next) = match args.search.as_deref().filter(|needle| !needle.is_empty()) {
         Some(needle) if needle.len() > MAX_SEARCH_BYTES => {
             bail!(Refusal::invalid("`search` is over 1,000 bytes", "Search for less"))
@@ -43,12 +43,13 @@ pub fn part(
 }
 
 pub fn source(
-    agent: &AgentFiles,
+    home: &Home,
     record: &Record,
     part: Part,
     path: Option<&str>,
     is_first_page: bool,
 ) -> Result<Source> {
+    let agent = &home.agent(&record.id);
     let view = View { agent, record, plan: agent.plan()?, path, is_first_page };
     Ok(match (part, view.path) {
         (Part::Diff | Part::Violations, _) => view.diff(part)?,
@@ -63,6 +64,9 @@ pub fn source(
         (Part::Result, _) => Source::claim(agent),
         (Part::Checks, _) => view.checks()?,
         (Part::Commands, _) => view.commands()?,
+        (Part::Messages, _) => {
+            record.team.iter().fold(Source::default(), |source, team| source.file(team.log(home)))
+        }
         (Part::Transcript, _) => Source::from(&agent.transcript()),
     })
 }
@@ -161,8 +165,10 @@ impl View<'_> {
                 None if log.0.exists() => "no outcome yet".into(),
                 None => "not run".into(),
             };
-            source =
-                source.text(format!("$ {command}\n")).log(&log).text(format!("\n[{ending}]\n\n"));
+            // A run that adopts its child's outcome has only the excerpt.
+            let excerpt = finished.get(position).filter(|_| !log.0.exists()).map(|it| &*it.output);
+            let heading = format!("$ {command}\n{}", excerpt.unwrap_or_default());
+            source = source.text(heading).log(&log).text(format!("\n[{ending}]\n\n"));
         }
         Ok(source)
     }

@@ -1,5 +1,6 @@
 //! The MCP edge: parse a call, hand it to the core, render the reply.
 
+pub mod channel;
 pub mod http;
 mod prompts;
 mod resources;

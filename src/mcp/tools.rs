@@ -14,6 +14,7 @@ use crate::request::arguments::{
     AwaitArgs, CancelArgs, CollectArgs, ListArgs, MergeArgs, MessageArgs,
 };
 use crate::request::replies::{Awaited, Card, Cards, Collected, Merge};
+use crate::request::workflow::WorkflowArgs;
 use crate::request::{SpawnArgs, schema, validate};
 
 /// What a tool does to the user's world. Hosts ask for approval by this.
@@ -46,7 +47,7 @@ pub static ALL: &[Tool] = &[
     },
     Tool {
         name: "await_agent",
-        description: "Wait for children to end, and get their cards. If `timed_out`, call again. \
+        description: "Wait for children to end or ask a question, and get their cards. If `timed_out`, call again. \
             Never stops a child.",
         effect: Effect::Reads,
         input: schema::input::<AwaitArgs>,
@@ -74,7 +75,7 @@ pub static ALL: &[Tool] = &[
     },
     Tool {
         name: "message_agent",
-        description: "Steer a running child, or resume an ended one with its conversation and \
+        description: "Steer or answer a running child, or resume an ended one with its conversation and \
             files, which voids its verdict. For a shell child the text is its next script.",
         effect: Effect::ManagesChildren,
         input: schema::input::<MessageArgs>,
@@ -96,6 +97,17 @@ pub static ALL: &[Tool] = &[
         input: schema::input::<ListArgs>,
         output: schema::output::<Cards>,
         run: |agents, args, call| typed(args, |args| agents.list(args, call)),
+    },
+    Tool {
+        name: "run_workflow",
+        description: "Run a pattern of children from one snapshot, and get one card, whose id the \
+            other tools take. best_of: candidates ranked by checks. retry: attempts until one is \
+            verified. plan_execute: a planner's steps, in parallel. plan_build_evaluate: rounds \
+            until a fresh evaluator approves. search: fork the best by a score.",
+        effect: Effect::ManagesChildren,
+        input: schema::input::<WorkflowArgs>,
+        output: schema::output::<Card>,
+        run: |agents, args, call| typed(args, |args| agents.run_workflow(args, call)),
     },
 ];
 

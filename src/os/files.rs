@@ -217,3 +217,17 @@ impl From<&fs::Metadata> for Stamp {
         Self { changed, modified, inode: file.ino(), size: file.size() }
     }
 }
+
+/// Copies what is in `from` over what is in `onto`.
+pub fn copy_tree(from: &Path, onto: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(onto)?;
+    for path in children(from) {
+        let target = onto.join(path.file_name().unwrap_or_default());
+        if path.is_dir() {
+            copy_tree(&path, &target)?;
+        } else {
+            std::fs::copy(&path, target)?;
+        }
+    }
+    Ok(())
+}

@@ -5,7 +5,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::files;
 
@@ -42,4 +42,10 @@ impl Drop for Service {
     fn drop(&mut self) {
         let _ = rustix::net::shutdown(&self.0, rustix::net::Shutdown::Both);
     }
+}
+
+/// Connects from the socket's own directory, since its whole path may be too long.
+pub fn connect(socket: &Path) -> Result<UnixStream> {
+    std::env::set_current_dir(socket.parent().context("not a socket's path")?)?;
+    Ok(UnixStream::connect(socket.file_name().context("not a socket's path")?)?)
 }

@@ -48,6 +48,7 @@ pub enum Part {
     Inputs,
     Commands,
     Transcript,
+    Messages,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -67,7 +68,7 @@ pub struct MergeArgs {
     pub undo: bool,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct MessageArgs {
     pub id: String,
@@ -90,6 +91,9 @@ pub struct CancelArgs {
 pub struct ListArgs {
     pub status: Option<Status>,
     pub name: Option<String>,
+    pub team: Option<String>,
+    /// This run's children, which are otherwise left out.
+    pub run: Option<String>,
     /// Only children that are running, uncollected or have unmerged changes.
     #[serde(default)]
     pub pending: bool,

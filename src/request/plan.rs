@@ -62,6 +62,11 @@ impl Plan {
         self.files.matches(path) && self.rights.can_read(path)
     }
 
+    /// One who judges work must not hear from its author, who is often the parent.
+    pub fn has_channel(&self) -> bool {
+        !self.role.as_ref().is_some_and(|role| role.reviews)
+    }
+
     pub fn shows_in_diff(&self, path: &[u8]) -> bool {
         self.files.shows_in_diff(path) && self.rights.can_read(path)
     }

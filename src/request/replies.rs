@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Fork;
+use super::workflow::Pattern;
 
 /// What a reply's JSON may take of the 32 KB that one call returns.
 pub const REPLY_BYTES: usize = 30_000;
@@ -42,6 +43,8 @@ pub enum Reason {
     Abandoned,
     SetupFailed,
     CaptureFailed,
+    Rejected,
+    Conflict,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -93,6 +96,9 @@ pub struct Card {
     pub name: Option<String>,
     pub fork: Fork,
     pub backend: String,
+    /// Present for a run.
+    pub pattern: Option<Pattern>,
+    pub team: Option<String>,
     pub status: Status,
     pub reason: Option<Reason>,
     /// What went wrong and what to do, or what the child is waiting for.
@@ -109,6 +115,12 @@ pub struct Card {
     pub usage: Option<Usage>,
     /// Messages that the child will get when its turn ends.
     pub queued_messages: Option<usize>,
+    /// What the child is waiting to hear from you. Answer with message_agent.
+    pub question: Option<String>,
+    /// Everyone in its team is waiting.
+    pub stalled: Option<bool>,
+    /// On a spawn: running siblings that may write the same files.
+    pub overlaps: Option<Vec<String>>,
     pub collected: bool,
     pub merged: bool,
 }
@@ -143,11 +155,36 @@ pub struct Overview {
     pub card: Card,
     pub claimed: Claimed,
     pub observed: Observed,
+    /// For a run: its children, in the order in which they started.
+    pub children: Option<Vec<Compared>>,
     pub context: Context,
     pub snapshot: String,
     pub commit: Option<String>,
     /// What was cut to fit, and the part that has it in full.
     pub cut: Option<Vec<String>>,
+}
+
+/// One child of a run, as observed.
+#[serde_with::skip_serializing_none]
+#[derive(Serialize, JsonSchema)]
+pub struct Compared {
+    pub id: String,
+    pub step: String,
+    /// Its result is, or is part of, the run's.
+    pub chosen: Option<bool>,
+    pub backend: String,
+    pub status: Status,
+    pub verdict: Option<Verdict>,
+    pub cause: Option<String>,
+    pub score: Option<f64>,
+    pub checks_passed: usize,
+    /// Files.
+    pub changed: usize,
+    /// Lines.
+    pub added: u64,
+    pub removed: u64,
+    pub tokens: Option<u64>,
+    pub usd: Option<f64>,
 }
 
 /// What the child said.

@@ -34,6 +34,9 @@ pub struct SpawnArgs {
     /// A label.
     #[schemars(length(max = 100))]
     pub name: Option<String>,
+    /// Children of one team can message each other, and share a directory.
+    #[schemars(length(max = 60))]
+    pub team: Option<String>,
     /// A repeat with the same key returns the same child.
     #[schemars(length(max = 200))]
     pub key: Option<String>,
@@ -121,6 +124,13 @@ pub struct MoreInputs {
     pub diff: Option<String>,
     pub commands: Vec<String>,
     pub agents: Vec<String>,
+}
+
+impl MoreInputs {
+    pub fn is_empty(&self) -> bool {
+        let Self { files, notes, diff, commands, agents } = self;
+        [files, commands, agents].iter().all(|it| it.is_empty()) && notes.is_empty() && diff.is_none()
+    }
 }
 
 impl From<MoreInputs> for Inputs {

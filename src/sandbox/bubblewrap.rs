@@ -106,6 +106,7 @@ fn mounts(policy: &Policy) -> Vec<OsString> {
         (&*home, bind("--bind", &home)),
         (&*policy.tree_as_seen, tree),
     ]);
+    mounts.extend(policy.shared.iter().map(|path| (&**path, bind("--bind", path))));
     mounts.sort_by_key(|(at, _)| *at);
     mounts.into_iter().flat_map(|(at, how)| how.into_iter().chain([at.into()])).collect()
 }

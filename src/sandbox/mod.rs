@@ -146,6 +146,10 @@ impl Sandbox {
         self.policy.grant(files::expand_home(path));
     }
 
+    pub fn allow_writing(&mut self, directory: &Path) {
+        self.policy.shared = Some(directory.to_owned());
+    }
+
     /// Lets an installed program run, with what it needs from beside it.
     pub fn allow_program(&mut self, program: &Path) {
         toolchains::installation(program).into_iter().for_each(|path| self.policy.grant(path));

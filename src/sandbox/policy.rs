@@ -28,6 +28,8 @@ pub struct Policy {
     pub caches: BTreeSet<PathBuf>,
     /// Out of reach, even inside something readable.
     pub hidden: BTreeSet<PathBuf>,
+    /// The one writable directory outside the workspace.
+    pub shared: Option<PathBuf>,
     pub hosts: Vec<HostRule>,
     /// The hidden paths in which not even a toolchain is shared.
     #[serde(skip)]
@@ -52,6 +54,7 @@ impl Policy {
             readable: BTreeSet::new(),
             caches: BTreeSet::new(),
             hidden: secrets.filter_map(real).chain(private.iter().cloned()).collect(),
+            shared: None,
             hosts: confinement.hosts.clone(),
             private,
         };
@@ -65,9 +68,9 @@ impl Policy {
         Workspace::from(self.workspace.as_path())
     }
 
-    pub fn writable(&self) -> [PathBuf; 3] {
+    pub fn writable(&self) -> Vec<PathBuf> {
         let workspace = self.workspace();
-        [workspace.tree(), workspace.home(), workspace.tmp()]
+        [workspace.tree(), workspace.home(), workspace.tmp()].into_iter().chain(self.shared.clone()).collect()
     }
 
     /// Makes `path` readable, wherever it lies.

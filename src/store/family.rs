@@ -32,15 +32,19 @@ impl Store {
 
     /// The children that `parent`, itself a child, spawned, and theirs in turn.
     pub fn descendants(&self, parent: &Record) -> Result<Vec<Record>> {
-        let connection = self.connection();
-        let sql = "SELECT record FROM agents WHERE record ->> '$.account' = ? AND record ->> '$.spawners' <> '[]'";
-        let mut statement = connection.prepare_cached(sql)?;
-        let rows = statement.query_and_then([&parent.account], |row| {
-            anyhow::Ok(serde_json::from_str(row.get_ref(0)?.as_str()?)?)
-        })?;
-        let mut records = rows.collect::<Result<Vec<Record>>>()?;
+        let mut records = self.grandchildren(&parent.account)?;
         records.retain(|record| record.descends_from(&parent.id));
         Ok(records)
+    }
+
+    /// Every child of this account that another child spawned.
+    pub(super) fn grandchildren(&self, account: &str) -> Result<Vec<Record>> {
+        self.select_all("record ->> '$.account' = ? AND record ->> '$.spawners' <> '[]'", account)
+    }
+
+    /// The members of the team with this key, oldest first.
+    pub fn team(&self, key: &str) -> Result<Vec<Record>> {
+        self.select_all("record ->> '$.team.key' = ?", key)
     }
 }
 

@@ -112,6 +112,11 @@ impl Home {
         self.state.join("agents")
     }
 
+    /// A directory for each team.
+    pub fn teams(&self) -> PathBuf {
+        self.state.join("teams")
+    }
+
     /// Its time is that of the last clean-up.
     pub fn last_sweep(&self) -> PathBuf {
         self.state.join("swept")
@@ -214,6 +219,21 @@ impl AgentFiles {
     /// Rung when the record has news for the supervisor.
     pub fn bell(&self) -> PathBuf {
         self.0.join("bell")
+    }
+
+    /// Rung when a call that waits in the child's channel has news.
+    pub fn mail_bell(&self) -> PathBuf {
+        self.0.join("mail-bell")
+    }
+
+    /// A run's pattern and limits.
+    pub fn recipe(&self) -> PathBuf {
+        self.0.join("recipe.json")
+    }
+
+    /// In a run's cast: the record that each of its children starts as.
+    pub fn template(&self) -> PathBuf {
+        self.0.join("template.json")
     }
 
     /// Held by whoever has the child's [`Tenure`](super::Tenure).

@@ -6,6 +6,7 @@ mod log;
 mod record;
 mod reserve;
 mod tenure;
+mod workflow;
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -18,8 +19,9 @@ use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 pub use family::Spend;
 pub use home::{AgentFiles, Home, digest};
 pub use log::{Log, LogWriter};
-pub use record::{AgentId, Ancestor, Applied, Failure, Message, MessageKind, Record, Session};
-pub use tenure::Tenure;
+pub use record::{AgentId, Ancestor, Applied, Failure, Message, MessageKind, Record, Session, Wait};
+pub use tenure::{Beacon, Tenure};
+pub use workflow::{Membership, Workflow};
 
 use crate::os::files;
 use crate::refusal::{Code, Refusal};
@@ -37,6 +39,8 @@ const MIGRATIONS: &[&str] = &["
     );
     CREATE INDEX agents_by_repository ON agents (repository, seq);
     CREATE INDEX agents_by_account ON agents (record ->> '$.account');
+    CREATE INDEX agents_by_run ON agents (record ->> '$.membership.run');
+    CREATE INDEX agents_by_team ON agents (record ->> '$.team.key');
     CREATE INDEX active_agents ON agents (ticket) WHERE ticket IS NOT NULL;
 "];
 
@@ -94,6 +98,15 @@ impl Store {
     pub fn find_by_key(&self, repository: &Path, key: &str) -> Result<Option<Record>> {
         let repository = repository.as_os_str().as_bytes();
         select(&self.connection(), "repository = ? AND key = ?", params![repository, key])
+    }
+
+    /// The records that meet a condition with one parameter, oldest first.
+    fn select_all(&self, condition: &str, parameter: &str) -> Result<Vec<Record>> {
+        let connection = self.connection();
+        let sql = format!("SELECT record FROM agents WHERE {condition} ORDER BY seq");
+        let mut statement = connection.prepare_cached(&sql)?;
+        let parse = |row: &rusqlite::Row| Ok(serde_json::from_str(row.get_ref(0)?.as_str()?)?);
+        statement.query_and_then([parameter], parse)?.collect()
     }
 
     /// Changes one record atomically.
@@ -158,10 +171,11 @@ impl Store {
         Ok(self.connection().query_row(sql, [name], |row| row.get(0))?)
     }
 
-    /// Children that have not ended, in the order of the queue.
+    /// Children that have not ended, in the order of the queue. A run takes no place in it.
     pub fn active(&self) -> Result<Vec<AgentId>> {
         let connection = self.connection();
-        let sql = "SELECT id FROM agents WHERE ticket IS NOT NULL ORDER BY ticket";
+        let sql = "SELECT id FROM agents WHERE ticket IS NOT NULL \
+                   AND record ->> '$.workflow' IS NULL ORDER BY ticket";
         let mut statement = connection.prepare_cached(sql)?;
         let ids = statement.query_map([], |row| row.get(0).map(AgentId))?;
         Ok(ids.collect::<Result<_, _>>()?)

@@ -5,11 +5,13 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::{Membership, Workflow};
 use crate::backend::BackendKind;
 use crate::git::Oid;
 use crate::os;
 use crate::request::replies::{Reason, Status, Usage, Verdict};
 use crate::request::{Fork, Given, Plan};
+use crate::team::Team;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct AgentId(pub(super) String);
@@ -92,6 +94,27 @@ pub struct Record {
     pub attended_at: u64,
     /// The last merge or undo that was committed for this child.
     pub last_journal: Option<String>,
+
+    pub team: Option<Team>,
+    /// How far it has read its team's messages.
+    pub mail_read: u64,
+    pub waiting: Option<Wait>,
+    /// Set for a run.
+    pub workflow: Option<Workflow>,
+    /// Set for a run's child.
+    pub membership: Option<Membership>,
+}
+
+/// What a child is blocked on, in a call through its channel.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Wait {
+    /// The parent's answer to this question.
+    Answer(String),
+    /// Nothing more: this answer has come, and the call has yet to take it.
+    Answered(String),
+    Peers,
+    /// Its peers, who all wait too. It is worked out for a card, and never stored.
+    Stalled { asker: Option<AgentId> },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -190,12 +213,25 @@ impl Record {
             patrons: Vec::new(),
             attended_at: os::now(),
             last_journal: None,
+ team: None, mail_read: 0, waiting: None, workflow: None, membership: None,
         }
     }
 
     /// The latest result; the snapshot if there is none yet.
     pub fn result(&self) -> &Oid {
         self.commit.as_ref().unwrap_or(&self.snapshot)
+    }
+
+    pub fn question(&self) -> Option<&str> {
+        match &self.waiting {
+            Some(Wait::Answer(question)) if !self.cancel_requested => Some(question),
+            _ => None,
+        }
+    }
+
+    /// Whether it cannot go on until its parent acts.
+    pub fn needs_parent(&self) -> bool {
+        self.question().is_some() || matches!(self.waiting, Some(Wait::Stalled { .. }))
     }
 
     pub fn is_merged(&self) -> bool {

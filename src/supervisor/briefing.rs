@@ -78,7 +78,10 @@ impl Run<'_> {
         if self.plan.backend.is_script() {
             Ok(String::new())
         } else if self.agent.transcript().is_empty() {
-            prompt::briefing(&self.plan, &workspace.given_tree(), sandbox.directory())
+            let team = self.store.get(self.id)?.team;
+            let shared = team.as_ref().map(|it| it.shared(&self.store.home));
+            Ok(prompt::briefing(&self.plan, &workspace.given_tree(), sandbox.directory())?
+                + &prompt::channel(&self.plan, shared.as_deref()))
         } else {
             Ok(prompt::moved(sandbox.directory()))
         }

@@ -80,7 +80,7 @@ pub fn finish(store: &Store, id: &AgentId, failure: Option<Failure>) -> Result<b
             Some(Failure { reason: Reason::Cancelled, .. }) => Status::Cancelled,
             Some(_) => Status::Failed,
         };
-        (record.failure, record.ended_at) = (failure, Some(os::now()));
+        (record.failure, record.ended_at, record.waiting) = (failure, Some(os::now()), None);
         let (verdict, cause) = evidence::judge(&plan, record, &observed);
         (record.verdict, record.cause) = (Some(verdict), cause);
         true

@@ -1,6 +1,7 @@
 //! One child's life, from queued to ended, in a detached process of its own.
 
 mod briefing;
+mod channel;
 mod ending;
 mod outage;
 mod queue;
@@ -51,14 +52,17 @@ pub fn launch(store: &Store, id: &AgentId, tenure: Tenure) -> Result<()> {
 
 /// The supervisor process. If this fails too, whoever next asks after the child finishes the job.
 pub fn main(home: Home, id: &AgentId) -> Result<()> {
-    let mut tenure = Tenure::inherit()?;
+    let tenure = Tenure::inherit()?;
     // If a warden is killed, what it guarded comes here.
     process::adopt_orphans()?;
     let store = Store::open(home)?;
+    if store.get(id)?.workflow.is_some() {
+        return crate::workflow::conduct(&store, id, &tenure);
+    }
     let plan = store.home.agent(id).plan()?;
-    let vigil = Vigil::begin(&store, id, plan.abandon_after)?;
+    let vigil = Vigil::begin(&store, id, plan.abandon_after, &tenure)?;
     let mut run = Run::new(&store, id, plan, &vigil);
-    let mut outcome = queue::await_place(&store, id, run.plan.max_running, &vigil, &mut tenure);
+    let mut outcome = queue::await_place(&store, id, run.plan.max_running, &vigil);
     let promise = loop {
         let failure = match outcome.and_then(|()| run.carry_out()) {
             Ok(()) => None,

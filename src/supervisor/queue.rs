@@ -6,7 +6,7 @@ use super::vigil::Vigil;
 use super::watch;
 use crate::os::fifo;
 use crate::request::replies::Status;
-use crate::store::{AgentId, Store, Tenure};
+use crate::store::{AgentId, Store};
 
 /// Returns once fewer than `places` unfinished children are ahead of this one.
 pub fn await_place(
@@ -14,7 +14,6 @@ pub fn await_place(
     id: &AgentId,
     places: usize,
     vigil: &Vigil,
-    tenure: &mut Tenure,
 ) -> Result<()> {
     loop {
         vigil.bell.drain();
@@ -24,7 +23,7 @@ pub fn await_place(
         let ahead: Vec<_> = store.active()?.into_iter().take_while(|other| other != id).collect();
         let Some(previous) = ahead.last().filter(|_| ahead.len() >= places) else {
             store.update(id, |record| record.status = Status::Running)?;
-            return tenure.flash(&store.home.agent(id));
+            return vigil.beacon.flash();
         };
         // Behind another that waits, only its start matters. So one end wakes one waiter.
         let (record, beacon) = watch(store, previous)?;

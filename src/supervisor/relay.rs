@@ -5,19 +5,18 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use rustix::process::{Pid, Signal};
 
 use crate::backend::{Login, McpLink};
 use crate::host::servers::{self, Definition};
 use crate::os::process;
-use crate::os::socket::Service;
+use crate::os::socket::{self, Service};
 use crate::request::Plan;
 use crate::store::AgentId;
 use crate::workspace::{self, Workspace};
@@ -114,8 +113,7 @@ impl Drop for Relays {
 
 /// What the child's CLI runs as its server: standard input and output, joined to the socket.
 pub fn relay(socket: &Path) -> Result<()> {
-    std::env::set_current_dir(socket.parent().context("not a socket's path")?)?;
-    let stream = UnixStream::connect(socket.file_name().context("not a socket's path")?)?;
+    let stream = socket::connect(socket)?;
     let mut outgoing = stream.try_clone()?;
     std::thread::spawn(move || {
         let _ = pass_on(&mut io::stdin(), &mut outgoing);

@@ -64,18 +64,5 @@ pub fn restore(
         copy.flush()?;
         return Ok(());
     }
-    Ok(overlay(&agent.seed(), &workspace.home())?)
-}
-
-fn overlay(from: &Path, onto: &Path) -> std::io::Result<()> {
-    for path in files::children(from) {
-        let target = onto.join(path.file_name().unwrap_or_default());
-        if path.is_dir() {
-            std::fs::create_dir_all(&target)?;
-            overlay(&path, &target)?;
-        } else {
-            std::fs::copy(&path, target)?;
-        }
-    }
-    Ok(())
+    Ok(files::copy_tree(&agent.seed(), &workspace.home())?)
 }

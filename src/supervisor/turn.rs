@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
+use super::channel::Channel;
 use super::relay::Relays;
 use super::run::Run;
 use super::session;
@@ -30,6 +31,7 @@ pub struct Turn<'r, 'a> {
     started: Instant,
     first_secrets: Vec<String>,
     _relays: Relays,
+    _channel: Option<Channel>,
     renew_at: Option<Instant>,
     /// Usage before this process: of the run, and of the child's whole life.
     earlier: (Usage, Usage),
@@ -54,7 +56,9 @@ impl<'r, 'a> Turn<'r, 'a> {
         let (backend, record) = (run.plan.backend, run.store.get(run.id)?);
         let mut login = run.plan.login(&run.store.home)?;
         let first_secrets = login.secrets.clone();
-        let relays = Relays::open(&run.plan, run.id, &workspace, &mut login)?;
+        let mut relays = Relays::open(&run.plan, run.id, &workspace, &mut login)?;
+let channel = Channel::open(run, &record, &workspace)?;
+relays.links.extend(channel.as_ref().map(Channel::link));
         let redactor = install(&login, run, &workspace)?;
         let (preface, spend) = (run.preface()?, run.store.spend(&record.account)?);
         session::restore(&run.agent, backend, record.session.as_ref(), &workspace)?;
@@ -70,6 +74,7 @@ impl<'r, 'a> Turn<'r, 'a> {
             spare_usd: run.plan.caps.usd - spend.usd,
         })?;
         launch.set("OFFSHOOT_INPUTS", run.agent.inputs());
+        channel.iter().for_each(|it| it.equip(&mut launch, &mut sandbox));
         sandbox.allow_program(&launch.program);
         [run.agent.inputs(), workspace.login()]
             .iter()
@@ -88,7 +93,7 @@ impl<'r, 'a> Turn<'r, 'a> {
             earlier: (run.spent, record.usage),
             renew_at: renewal(&login),
             first_secrets,
-            _relays: relays,
+            _relays: relays, _channel: channel,
             started: Instant::now(),
             outcome: None,
             leave_by: None,

@@ -9,7 +9,7 @@ use anyhow::Result;
 use crate::os::fifo::Fifo;
 use crate::os::{self, files};
 use crate::request::replies::Reason;
-use crate::store::{AgentId, Failure, Home, Record, Store};
+use crate::store::{AgentId, Beacon, Failure, Home, Record, Store, Tenure};
 
 /// A server's proof of life. A child with no living patron is stopped after a while.
 pub struct Patron {
@@ -56,12 +56,14 @@ pub struct Vigil<'a> {
     abandon_after: Duration,
     patron_seen_at: Cell<u64>,
     pub bell: Fifo,
+    pub beacon: Beacon,
 }
 
 impl<'a> Vigil<'a> {
-    pub fn begin(store: &'a Store, id: &'a AgentId, abandon_after: Duration) -> Result<Self> {
-        let bell = Fifo::hold(&store.home.agent(id).bell())?;
-        Ok(Self { store, id, abandon_after, patron_seen_at: Cell::new(os::now()), bell })
+    pub fn begin(store: &'a Store, id: &'a AgentId, abandon_after: Duration, tenure: &Tenure) -> Result<Self> {
+        let agent = store.home.agent(id);
+let (bell, beacon) = (Fifo::hold(&agent.bell())?, tenure.beacon(&agent));
+        Ok(Self { store, id, abandon_after, patron_seen_at: Cell::new(os::now()), bell, beacon })
     }
 
     /// How often to look for patrons. Everything else rings the bell.

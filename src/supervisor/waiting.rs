@@ -4,18 +4,24 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{finish, secure};
+use super::{finish, launch, secure};
+use crate::os;
 use crate::os::fifo::Fifo;
 use crate::request::replies::Reason;
 use crate::store::{AgentId, Failure, Record, Store, Tenure};
-use crate::workspace::Workspace;
+use crate::workspace::{self, Workspace};
 
-/// The record, after finishing the job of a supervisor that has died.
+/// A run whose supervisor dies more often than this is ended.
+const MAX_REVIVALS: u32 = 5;
+
+/// The record, after finishing the job of a supervisor that has died. A run gets a new one.
 pub fn current(store: &Store, record: Record) -> Result<Record> {
-    if record.status.has_ended() {
+    // A supervisor that a child's own server started would be killed with that child.
+    let is_out_of_reach = record.workflow.is_some() && os::variable(workspace::MARKER).is_some();
+    if record.status.has_ended() || is_out_of_reach {
         return Ok(record);
     }
-    let Some(_tenure) = Tenure::try_take(&store.home.agent(&record.id))? else { return Ok(record) };
+    let Some(tenure) = Tenure::try_take(&store.home.agent(&record.id))? else { return Ok(record) };
     // It may have ended in good order just before its lock was taken.
     let record = store.get(&record.id)?;
     if record.status.has_ended() {
@@ -26,6 +32,11 @@ pub fn current(store: &Store, record: Record) -> Result<Record> {
     // It may have been running checks, in a workspace of which the record knows nothing.
     Workspace::orphans(&store.home).try_for_each(|orphan| orphan.vacate())?;
     crate::cleanup::make_due(&store.home);
+    if record.workflow.as_ref().is_some_and(|it| it.revivals < MAX_REVIVALS) {
+        store.update(&record.id, |run| run.workflow.iter_mut().for_each(|it| it.revivals += 1))?;
+        launch(store, &record.id, tenure)?;
+        return store.get(&record.id);
+    }
     let died = || match record.cancel_requested {
         true => Failure::new(Reason::Cancelled, "cancelled; its work so far is kept"),
         false => Failure::new(

@@ -37,7 +37,7 @@ const HEADERS: [(HeaderName, &str); 4] = [
 ];
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
-const ASSETS: [(&str, &str, &str); 10] = [
+const ASSETS: [(&str, &str, &str); 11] = [
     ("/", "text/html; charset=utf-8", include_str!("assets/index.html")),
     ("/style.css", "text/css; charset=utf-8", include_str!("assets/style.css")),
     ("/icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
@@ -47,6 +47,7 @@ const ASSETS: [(&str, &str, &str); 10] = [
     ("/roster.js", SCRIPT, include_str!("assets/roster.js")),
     ("/child.js", SCRIPT, include_str!("assets/child.js")),
     ("/evidence.js", SCRIPT, include_str!("assets/evidence.js")),
+    ("/company.js", SCRIPT, include_str!("assets/company.js")),
     ("/parts.js", SCRIPT, include_str!("assets/parts.js")),
 ];
 

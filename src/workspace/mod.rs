@@ -22,6 +22,7 @@ use anyhow::Result;
 
 pub use borrow::Loan;
 pub use capture::Captured;
+pub use scope::PROTECTED;
 pub use snapshot::Survey;
 pub use supply::{Lease, Order, Purpose};
 

@@ -8,7 +8,7 @@ use crate::git::{self, Edits, Entry, Kind, Listing};
 use crate::request::Plan;
 
 /// These configure a host or Offshoot, so a change could run code outside any sandbox.
-const PROTECTED: [&str; 4] = [".claude", ".codex", ".mcp.json", ".offshoot"];
+pub const PROTECTED: [&str; 4] = [".claude", ".codex", ".mcp.json", ".offshoot"];
 
 pub(super) struct Scope<'a> {
     pub plan: &'a Plan,

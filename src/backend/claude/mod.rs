@@ -100,6 +100,10 @@ fn server(link: &McpLink) -> Value {
         McpLink::Local { program, arguments } => {
             json!({ "command": program, "args": arguments, "alwaysLoad": true })
         }
+        McpLink::Channel { program, arguments } => {
+            let timeout = super::CHANNEL_PATIENCE.as_secs() * 1000;
+            json!({ "command": program, "args": arguments, "alwaysLoad": true, "timeout": timeout })
+        }
         McpLink::Remote { url, kind, headers } => {
             json!({ "type": kind, "url": url, "headers": headers, "alwaysLoad": true })
         }

@@ -88,6 +88,10 @@ fn start(stage: &Stage) -> Result<AppServer> {
 fn server(link: &McpLink) -> Value {
     let mut server = match link {
         McpLink::Local { program, arguments } => json!({ "command": program, "args": arguments }),
+        McpLink::Channel { program, arguments } => {
+            let timeout = super::CHANNEL_PATIENCE.as_secs();
+            json!({ "command": program, "args": arguments, "tool_timeout_sec": timeout })
+        }
         McpLink::Remote { url, headers, .. } => json!({ "url": url, "http_headers": headers }),
     };
     server["required"] = json!(true);

@@ -30,7 +30,12 @@ pub fn run(args: LogsArgs, session: &Session) -> Result<Exit> {
             if is_last_pass {
                 return Ok(Exit::Success);
             }
-            (_, is_last_pass) = progress::glance(&agents, &ids, Until::All)?;
+            let (cards, is_met) = progress::glance(&agents, &ids, Until::All)?;
+            is_last_pass = cards[0].status.has_ended();
+            if is_met && !is_last_pass {
+                // The wait returns at once for as long as the child needs its parent.
+                std::thread::sleep(progress::FRAME);
+            }
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::cli::exit::Exit;
 use crate::cli::render;
 use crate::cli::screen::{self, BOLD, DIM, PLAIN, Screen, one_line};
 use crate::cli::session::{Session, arguments};
-use crate::os;
+use crate::{os, text};
 
 #[derive(clap::Args)]
 pub struct LsArgs {
@@ -20,6 +20,10 @@ pub struct LsArgs {
     #[arg(long)]
     name: Option<String>,
 
+    /// Only the members of this team
+    #[arg(long)]
+    team: Option<String>,
+
     /// Only children that are running, uncollected or have unmerged changes
     #[arg(long)]
     pending: bool,
@@ -30,7 +34,7 @@ pub struct LsArgs {
 }
 
 pub fn run(args: LsArgs, session: &Session) -> Result<Exit> {
-    let filter = json!({ "status": args.status, "name": args.name, "pending": args.pending });
+    let filter = json!({ "status": args.status, "name": args.name, "team": args.team, "pending": args.pending });
     let count = args.limit.saturating_add(1);
     let mut children = session.agents().roster(arguments(filter)?, count, &Call::direct())?;
     let has_more = children.len() > args.limit;
@@ -51,13 +55,16 @@ pub fn run(args: LsArgs, session: &Session) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-fn row(Listed { card, task, created_at, .. }: &Listed) -> Vec<(anstyle::Style, String)> {
+fn row(Listed { card, task, parent, created_at, .. }: &Listed) -> Vec<(anstyle::Style, String)> {
     let changes = match card.changed {
         0 => "-".into(),
         _ if card.merged => "merged".into(),
         files => render::count(files, "file"),
     };
     let about = card.name.as_ref().map_or(task.clone(), |name| format!("{name}: {task}"));
+    let kind = card.pattern.map(text::label).or(card.team.as_ref().map(|it| format!("team {it}")));
+    let about = kind.map_or(about.clone(), |kind| format!("[{kind}] {about}"));
+    let about = if parent.is_some() { format!("└ {about}") } else { about };
     vec![
         (BOLD, card.id.clone()),
         render::state(card),

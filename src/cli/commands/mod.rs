@@ -1,6 +1,7 @@
 //! One file for each command: its arguments, and a `run` that gives the exit status.
 
 pub mod cancel;
+pub mod channel;
 pub mod completions;
 pub mod diff;
 pub mod doctor;
@@ -18,3 +19,4 @@ pub mod show;
 pub mod ui;
 pub mod uninstall;
 pub mod wait;
+pub mod workflow;

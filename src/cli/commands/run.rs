@@ -92,6 +92,10 @@ pub struct RunArgs {
     #[arg(long, value_parser = ["fresh", "full"], requires = "from")]
     fork: Option<String>,
 
+    /// Let it message the other children of this team
+    #[arg(long, value_name = "NAME")]
+    team: Option<String>,
+
     /// A repeat with the same key returns the same child
     #[arg(long)]
     key: Option<String>,
@@ -140,6 +144,7 @@ fn request(mut args: RunArgs, agents: &Agents) -> Result<SpawnArgs> {
         "role": args.role,
         "from": args.from.map(|child| agents.resolve(&child)).transpose()?,
         "key": args.key,
+        "team": args.team,
         "limits": { "repairs": args.repairs, "check_seconds": args.check_seconds },
     })))
 }

@@ -17,7 +17,7 @@ pub struct ShowArgs {
 
     /// One part of the evidence, in full
     #[arg(short, long)]
-    #[arg(value_parser = ["inputs", "result", "checks", "violations", "commands", "diff", "transcript"])]
+    #[arg(value_parser = ["inputs", "result", "checks", "violations", "commands", "diff", "transcript", "messages"])]
     part: Option<String>,
 
     /// One input by name, or some files of the diff or violations

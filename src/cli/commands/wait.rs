@@ -7,6 +7,7 @@ use crate::cli::exit::Exit;
 use crate::cli::session::{Session, resolve_all};
 use crate::cli::{progress, render};
 use crate::request::arguments::Until;
+use crate::request::replies::Card;
 
 #[derive(clap::Args)]
 pub struct WaitArgs {
@@ -33,6 +34,7 @@ pub fn run(args: WaitArgs, session: &Session) -> Result<Exit> {
     session.print(&json!({ "timed_out": !is_met, "agents": cards }), |screen, _| {
         cards.iter().for_each(|card| render::card(screen, card));
     })?;
-    let ended = children.iter().filter(|child| child.card.status.has_ended());
+    let needs_you = |card: &Card| card.question.is_some() || card.stalled.is_some();
+    let ended = children.iter().filter(|it| it.card.status.has_ended() || needs_you(&it.card));
     Ok(ended.map(Exit::of).max().filter(|_| is_met).unwrap_or(Exit::TimedOut))
 }

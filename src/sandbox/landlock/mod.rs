@@ -74,7 +74,7 @@ fn grants(policy: &Policy) -> Vec<(PathBuf, BitFlags<AccessFs>)> {
         carve(path, &holes, &mut readable);
     }
     let mut grants: Vec<_> = readable.into_iter().map(|path| (path, read)).collect();
-    grants.extend(policy.writable().map(|path| (path, AccessFs::from_all(NEWEST))));
+    grants.extend(policy.writable().into_iter().map(|path| (path, AccessFs::from_all(NEWEST))));
     let devices = ["null", "zero", "full", "random", "urandom"];
     grants
         .extend(devices.map(|name| {

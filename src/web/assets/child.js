@@ -1,6 +1,7 @@
 // One child's column: its heading, and the tab that is on show.
 
 import { get, link } from "./api.js";
+import { messages } from "./company.js";
 import { compact, cost, draw, duration, empty, h, hasEnded, pill, section, title, tokens } from "./dom.js";
 import { evidence, lines } from "./evidence.js";
 import { cutNote, diff, entry, given } from "./parts.js";
@@ -18,7 +19,8 @@ function heading({ child, card, now, ids, tab, rivals }) {
   return [
     h("div.line", h("h1", title({ ...card, ...child })), pill(child), child.merged && h("span.pill", "merged"),
       ids.length === 1 && rivals.length > 1 && h("a.button", { href: link(rivals) }, `Compare ${rivals.length} candidates`)),
-    h("p.quiet", h("code", child.id), ` · ${child.backend} · ${child.fork}`),
+    h("p.quiet", h("code", child.id), [child.pattern, child.team && `team ${child.team}`, child.backend, child.fork]
+      .filter(Boolean).map((fact) => ` · ${fact}`)),
     child.name && card?.task && h("p.task", card.task),
     h("div.figures",
       figure("Checks passed", checks.length > 0 && `${passed} of ${checks.length}`),
@@ -26,7 +28,7 @@ function heading({ child, card, now, ids, tab, rivals }) {
       figure("Time", card && duration((card.ended_at ?? now) - card.created_at)),
       figure("Tokens", child.usage && compact(tokens(child.usage))),
       figure("Cost", child.usage?.usd !== undefined && cost(child.usage))),
-    h("div.tabs", Object.entries(TABS).map(([name, label]) =>
+    h("div.tabs", Object.entries(child.team ? { ...TABS, messages: "Messages" } : TABS).map(([name, label]) =>
       h("a", { href: link(ids, name), ariaCurrent: name === tab ? "page" : null }, label))),
   ];
 }
@@ -46,10 +48,11 @@ export class Column {
 
   async refresh({ agents, now, ids }) {
     const card = agents.find((it) => it.id === this.id);
-    const isSettled = card && JSON.stringify(card) === this.#settled;
+    // Its peers may go on talking after it has ended.
+    const isSettled = card && this.tab !== "messages" && JSON.stringify(card) === this.#settled;
     try {
       if (!isSettled) this.#child = await get([this.id]);
-      const rivals = agents.filter((it) => it.task === card?.task).map((it) => it.id).reverse().slice(-6);
+      const rivals = agents.filter((it) => it.task === card?.task && !it.pattern).map((it) => it.id).reverse().slice(-6);
       const child = this.#child;
       draw(this.#heading, { child, card, now: hasEnded(child) ? 0 : now, ids, tab: this.tab, rivals }, heading);
       if (!isSettled) await this.#fill(child);
@@ -71,6 +74,8 @@ export class Column {
       case "checks":
         return draw(this.#body, await part("checks"), (it) =>
           it.text ? [h("pre.panel", it.text.trimEnd()), cutNote(it)] : empty("This child has no checks."));
+      case "messages":
+        return draw(this.#body, await part("messages"), (it) => [messages(it.text), cutNote(it)]);
       case "transcript":
         return this.#readOn();
       default:

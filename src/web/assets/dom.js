@@ -28,7 +28,8 @@ export function draw(container, data, render) {
 }
 
 export const hasEnded = (card) => ["done", "failed", "cancelled"].includes(card.status);
-export const state = (card) => (card.status === "done" ? card.verdict : card.status);
+export const state = (card) => 
+  card.question ? "asking" : card.stalled ? "stalled" : card.status === "done" ? card.verdict : card.status;
 export const pill = (card) => h(`span.pill.${state(card)}`, state(card));
 export const title = (card) => card.name ?? card.task?.split("\n")[0] ?? card.id;
 export const count = (number, noun) => `${number.toLocaleString()} ${noun}${number === 1 ? "" : "s"}`;

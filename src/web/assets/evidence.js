@@ -1,6 +1,7 @@
 // What a child claims, beside what Offshoot observed.
 
 import { link } from "./api.js";
+import { comparison } from "./company.js";
 import { count, empty, h, hasEnded, marked, section, state } from "./dom.js";
 
 export const lines = (added, removed) =>
@@ -68,6 +69,8 @@ export function evidence(child) {
   const why = child.detail ?? child.cause;
   return [
     why && h(`p.why.${state(child)}`, marked(why)),
+    child.question && h("p.why.asking.prose.question", child.question),
+    child.children && comparison(child.children),
     h("div.pair",
       h("div.panel.claimed", h("h2", "Claimed", h("small", "the child's own account")), claimed(child)),
       h("div.panel.observed", h("h2", "Observed", h("small", "what Offshoot saw for itself")), observed(child))),

@@ -23,9 +23,11 @@ function timeline(cards, now) {
 function tree(cards) {
   const ids = new Set(cards.map((card) => card.id));
   const parent = (card) => [card.parent, card.from].find((id) => ids.has(id));
+  // Only a run's own children are listed in that order already.
+  const oldestFirst = (card, children) => (card.pattern ? children : children.reverse());
   const branch = (card, depth) => [
     { card, depth },
-    ...cards.filter((it) => parent(it) === card.id).reverse().flatMap((it) => branch(it, depth + 1)),
+    ...oldestFirst(card, cards.filter((it) => parent(it) === card.id)).flatMap((it) => branch(it, depth + 1)),
   ];
   return cards.filter((card) => !parent(card)).flatMap((card) => branch(card, 0));
 }
@@ -41,7 +43,7 @@ function row({ card, depth }, { now, ids }, position) {
   bar.style.left = `min(${position(card.created_at) * 100}%, 100% - 4px)`;
   bar.style.right = `${(1 - position(end + 1)) * 100}%`;
   const changes = card.merged ? "merged" : card.changed > 0 && count(card.changed, "file");
-  const facts = [card.backend, card.fork, changes, cost(card.usage)].filter(Boolean).join(" · ");
+  const facts = [card.pattern, card.team && `team ${card.team}`, card.backend, card.fork, changes, cost(card.usage)].filter(Boolean).join(" · ");
   const when = `Started ${new Date(card.created_at * 1000).toLocaleString()}`;
   const item = h(`li.${isShown ? "shown" : ""}.${depth ? "branch" : ""}`,
     h("input", { type: "checkbox", id: `pick-${card.id}`, checked: isShown, onchange: toggle, title: "Show side by side" }),
@@ -56,7 +58,7 @@ function row({ card, depth }, { now, ids }, position) {
 export function roster(view) {
   const words = view.filter.toLowerCase().split(/\s+/);
   const cards = view.agents.filter((card) => {
-    const text = [card.id, card.name, card.task, card.backend, state(card)].join(" ").toLowerCase();
+    const text = [card.id, card.name, card.task, card.backend, card.pattern, card.team, state(card)].join(" ").toLowerCase();
     return words.every((word) => text.includes(word));
   });
   if (!cards.length) return view.agents.length > 0 && empty("No child matches.");
