@@ -15,6 +15,7 @@ mod features;
 mod footprint;
 mod hosts;
 mod spawning;
+mod workflows;
 
 use std::time::{Duration, Instant};
 
@@ -22,11 +23,12 @@ use corpus::Corpus;
 
 type Group = (&'static str, fn(&Corpus));
 
-const FOR_EACH_REPOSITORY: [Group; 4] = [
+const FOR_EACH_REPOSITORY: [Group; 5] = [
     ("spawn", spawning::one),
     ("many", spawning::many),
     ("host", hosts::claude),
     ("features", features::all),
+    ("workflows", workflows::all),
 ];
 
 fn main() {

@@ -184,6 +184,9 @@ fn expected(schema: &Value) -> String {
             format!("a list{}{}", limit("minItems", " of {}"), limit("maxItems", " to {} items"))
         }
         "object" => "an object".into(),
+        "integer" if schema.get("maximum").is_some() => {
+            format!("a whole number{}{}", limit("minimum", " of {}"), limit("maximum", " to {}"))
+        }
         "integer" => format!("a whole number{}", limit("minimum", " of {} or more")),
         "number" => format!("a number{}", limit("minimum", " of {} or more")),
         "boolean" => "true or false".into(),
@@ -201,7 +204,7 @@ fn example(schema: &Value, name: &str) -> Value {
             required.filter_map(Value::as_str).map(field).collect()
         }
         ("array", _) => json!([example(&schema["items"], name.trim_end_matches('s'))]),
-        ("integer" | "number", _) => json!(60),
+        ("integer" | "number", _) => schema.get("maximum").cloned().unwrap_or(json!(60)),
         ("boolean", _) => json!(true),
         _ => json!(format!("<{name}>")),
     }

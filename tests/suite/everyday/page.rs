@@ -191,3 +191,32 @@ fn the_page_shows_a_tree_and_candidates_in_light_and_dark() {
     assert_eq!(browser.errors, [] as [Value; 0]);
     gate.open();
 }
+
+#[test]
+#[ignore = "needs Chromium"]
+fn the_page_and_the_command_line_show_runs_and_teams() {
+    const MARKUP: &str = "<img src=x>";
+    let world = World::new();
+    let client = world.server();
+    let task = format!("$OFFSHOOT channel send '{MARKUP}'; $OFFSHOOT channel ask 'Is {MARKUP} fine?'");
+    let peer = client.spawn(json!({"task": task, "team": "pair", "name": "asker", "wait": 60}));
+    let agent = json!({
+        "task": "cp $OFFSHOOT_INPUTS/notes/step out", "fork": "fresh", "backend": "shell",
+        "inputs": {"files": ["**"]}, "checks": ["grep 2 out"],
+    });
+    world.write("../run.json", json!({"pattern": "best_of", "agent": agent}).to_string());
+    super::assert_holds(&exits(0, &world, "workflow ../run.json"), &["best_of", "*  candidate-2"]);
+    super::assert_holds(&exits(0, &world, "ls"), &["[best_of]", "└ candidate-3", "asking"]);
+
+    let (page, mut browser) = (Page::start(&world), Browser::start(&world));
+    browser.open(&page.url);
+    browser.see("nav .branch", "candidate-3");
+    browser.see(".member:has(.chosen)", "candidate-2");
+    browser.screenshot("run");
+    browser.click(&format!("#open-{}", peer["id"].as_str().unwrap()), "team pair");
+    browser.see(".question", MARKUP);
+    browser.click(".tabs a", "Messages");
+    browser.see(".letter", MARKUP);
+    assert_eq!(browser.evaluate("document.querySelectorAll('nav img, main img').length"), 0);
+    assert_eq!(browser.errors, [] as [Value; 0]);
+}

@@ -13,6 +13,7 @@ mod isolation;
 mod logins;
 mod projects;
 mod records;
+mod workflows;
 
 use serde_json::{Value, json};
 

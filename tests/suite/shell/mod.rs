@@ -16,9 +16,12 @@ mod refusals;
 mod repositories;
 mod reuse;
 mod rights;
+mod runs;
 mod schemas;
 mod snapshot;
 mod submodules;
+mod teams;
+mod workflows;
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
@@ -96,7 +99,7 @@ fn supervisors_of(card: &Value) -> Vec<rustix::process::Pid> {
     processes_with(&format!("offshoot supervise {}", card["id"].as_str().unwrap()))
 }
 
-fn kill_supervisor(card: &Value) {
+pub fn kill_supervisor(card: &Value) {
     for pid in supervisors_of(card) {
         let _ = rustix::process::kill_process(pid, rustix::process::Signal::KILL);
     }
