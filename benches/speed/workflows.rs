@@ -43,7 +43,10 @@ impl Parent {
 
     fn assert_merges(&self, cards: &[Value]) {
         let ids: Vec<_> = cards.iter().map(|card| &card["id"]).collect();
-        assert_eq!(self.call("merge_agent", json!({"ids": ids, "dry_run": true}))["would_merge"], true);
+        assert_eq!(
+            self.call("merge_agent", json!({"ids": ids, "dry_run": true}))["would_merge"],
+            true
+        );
     }
 }
 
@@ -126,14 +129,18 @@ pub fn all(corpus: &Corpus) {
     ];
     for (pattern, as_a_run, by_hand) in patterns {
         let [ours, theirs] = [("r", as_a_run), ("h", by_hand)].map(|(side, way)| {
-            let parent = Parent { client: corpus.world.server(), calls: Cell::new(0), bytes: Cell::new(0) };
+            let parent =
+                Parent { client: corpus.world.server(), calls: Cell::new(0), bytes: Cell::new(0) };
             let time = median(ROUNDS, |round| {
                 corpus.settle();
-                timed(|| parent.assert_merges(&way(&parent, &format!("{side}{}{round}", pattern.len()))))
+                timed(|| {
+                    parent.assert_merges(&way(&parent, &format!("{side}{}{round}", pattern.len())))
+                })
             });
             (time, [parent.bytes, parent.calls].map(|total| (total.get() / ROUNDS) as f64))
         });
-        let measure = format!("{pattern} with {CHILDREN} workers to a checked merge, against single calls");
+        let measure =
+            format!("{pattern} with {CHILDREN} workers to a checked merge, against single calls");
         report(&corpus.name, &measure, ours.0, Some(theirs.0));
         row(&corpus.name, "its arguments and replies", "bytes", ours.1[0], Some(theirs.1[0]));
         row(&corpus.name, "its turns for the parent", "calls", ours.1[1], Some(theirs.1[1]));

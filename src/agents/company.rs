@@ -57,7 +57,9 @@ impl Agents {
             let Some(other) = store.find(id.as_str())?.filter(is_sibling) else { continue };
             let shown = other.membership.map_or(other.id, |it| it.run).to_string();
             let plan = store.home.agent(id).plan();
-            if !found.contains(&shown) && plan.is_ok_and(|it| it.writable().overlaps(own.writable())) {
+            if !found.contains(&shown)
+                && plan.is_ok_and(|it| it.writable().overlaps(own.writable()))
+            {
                 found.push(shown);
             }
             if found.len() == MAX_OVERLAPS {

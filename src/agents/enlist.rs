@@ -24,7 +24,8 @@ impl Agents {
         let store = self.store()?;
         let cast = order.cast.files(&store.home.agent(&run.id));
         let mut plan = self.narrowed(cast.plan()?)?;
-        let mut record: Record = files::load(&cast.template())?.context("the run's cast is missing")?;
+        let mut record: Record =
+            files::load(&cast.template())?.context("the run's cast is missing")?;
         let spare_tokens = plan.caps.admit(&store.spend(&record.account)?, 1)?;
         bound(&mut plan.budget);
         adapt(&mut plan, order);
@@ -54,7 +55,8 @@ impl Agents {
                     Some((parent, store.home.agent(&parent.id))),
                     &store.home.scratch(),
                 )?;
-                let estimate = found.as_ref().map(|it| it.check_budget(spare_tokens)).transpose()?;
+                let estimate =
+                    found.as_ref().map(|it| it.check_budget(spare_tokens)).transpose()?;
                 plan.model = found.as_ref().and_then(|it| it.mind()?.model).or(plan.model);
                 forking = found.zip(estimate);
             }
@@ -110,7 +112,9 @@ fn instruct(record: &mut Record, run: &Record, order: &Order, plan: &Plan) {
         given.notes.entry("step".into()).or_insert_with(|| order.step.clone());
         // What the parent says of the work is not for those who judge it.
         let word = run.workflow.as_ref().and_then(|it| it.message.clone());
-        given.notes.extend(word.filter(|_| plan.has_channel()).map(|it| ("from-the-parent".into(), it)));
+        given
+            .notes
+            .extend(word.filter(|_| plan.has_channel()).map(|it| ("from-the-parent".into(), it)));
         if order.cast == Cast::Evaluator {
             given.diff = Some(("the start of the run".into(), run.snapshot.clone()));
         }

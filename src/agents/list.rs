@@ -27,7 +27,10 @@ impl Agents {
         let is_wanted = |record: &Record| {
             self.concerns_caller(record)
                 && record.membership.as_ref().map(|it| &it.run) == run.as_ref()
-                && args.team.as_ref().is_none_or(|name| record.team.as_ref().is_some_and(|it| it.name == *name))
+                && args
+                    .team
+                    .as_ref()
+                    .is_none_or(|name| record.team.as_ref().is_some_and(|it| it.name == *name))
                 && args.status.is_none_or(|status| record.status == status)
                 && args
                     .name

@@ -44,11 +44,12 @@ impl Agents {
         if !args.rebase {
             // With `rebase`, the inputs are checked against the new snapshot instead.
             let message = self.compose(args, &inputs, &plan, &record)?;
-            let is_plain = args.text.len() <= MAX_ANSWER_BYTES && args.inputs.as_ref().is_none_or(|it| it.is_empty());
+            let is_plain = args.text.len() <= MAX_ANSWER_BYTES
+                && args.inputs.as_ref().is_none_or(|it| it.is_empty());
             if enqueue(store, &record, message, is_plain)? {
                 store.update(id, |record| patron.adopt(&store.home, record))?;
                 Fifo::ring(&agent.bell());
-Fifo::ring(&agent.mail_bell());
+                Fifo::ring(&agent.mail_bell());
                 return Ok(Some(evidence::card(&store.get(id)?)));
             }
         } else if !record.status.has_ended() {
@@ -156,7 +157,9 @@ fn enqueue(store: &Store, record: &Record, message: Message, is_plain: bool) -> 
             bail!(refuse("has 8 MB of messages waiting"));
         }
         match record.waiting {
-            Some(Wait::Answer(_)) if is_plain => record.waiting = Some(Wait::Answered(message.text)),
+            Some(Wait::Answer(_)) if is_plain => {
+                record.waiting = Some(Wait::Answered(message.text))
+            }
             Some(Wait::Answer(_)) if record.backend.is_script() => {
                 let problem = "the answer to a script takes no `inputs`, and at most 16 KB";
                 bail!(Refusal::invalid(problem, "Send a short text").unset("inputs"))

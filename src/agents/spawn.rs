@@ -37,8 +37,10 @@ impl Agents {
     pub fn spawn(&self, args: &SpawnArgs, call: &Call) -> Result<Card> {
         given::check_text("task", &args.task, &args.inputs)?;
         let repository = self.repository(&call.caller, args.repo.as_deref())?;
-        let (key, print) =
-            (args.key.as_deref(), fingerprint(&SpawnArgs { wait: None, ..args.clone() }, &repository)?);
+        let (key, print) = (
+            args.key.as_deref(),
+            fingerprint(&SpawnArgs { wait: None, ..args.clone() }, &repository)?,
+        );
         let id = match self.repeated(key, &print, &repository)? {
             Some(id) => id,
             None => {
@@ -52,7 +54,12 @@ impl Agents {
     }
 
     /// The child that an earlier call with this key started.
-    pub(super) fn repeated(&self, key: Option<&str>, fingerprint: &str, repository: &Repository) -> Result<Option<AgentId>> {
+    pub(super) fn repeated(
+        &self,
+        key: Option<&str>,
+        fingerprint: &str,
+        repository: &Repository,
+    ) -> Result<Option<AgentId>> {
         let Some(key) = key else { return Ok(None) };
         let Some(record) = self.store()?.find_by_key(&repository.common_dir, key)? else {
             return Ok(None);
@@ -69,7 +76,13 @@ impl Agents {
     }
 
     /// `fixed` is a snapshot that was taken earlier in the same call.
-    pub(super) fn draft(&self, args: &SpawnArgs, repository: Repository, caller: &Caller, fixed: Option<Oid>) -> Result<Draft> {
+    pub(super) fn draft(
+        &self,
+        args: &SpawnArgs,
+        repository: Repository,
+        caller: &Caller,
+        fixed: Option<Oid>,
+    ) -> Result<Draft> {
         let (store, spawner) = (self.store()?, self.spawner()?);
         // What a child says of itself in a call is not to be believed.
         let caller = if spawner.is_some() { &Caller::Unknown } else { caller };
@@ -85,8 +98,10 @@ impl Agents {
         }
         let mut plan = self.plan(args, repository, caller, spawner.as_ref())?;
         spawner.iter().try_for_each(|spawner| self.confine_to(spawner, &mut plan, args))?;
-        let owner = spawner.as_ref().map(|it| it.record.id.to_string()).or_else(|| caller.account());
-        let team = args.team.as_deref().map(|it| Team::join(it, &plan, owner.as_deref())).transpose()?;
+        let owner =
+            spawner.as_ref().map(|it| it.record.id.to_string()).or_else(|| caller.account());
+        let team =
+            args.team.as_deref().map(|it| Team::join(it, &plan, owner.as_deref())).transpose()?;
         let account =
             spawner.as_ref().map(|it| it.record.account.clone()).or_else(|| caller.account());
         let account = account.map_or_else(|| self.patron().map(|it| it.name().to_owned()), Ok)?;
@@ -143,7 +158,8 @@ impl Agents {
         files::remove_tree(&store.home.agent(&record.id).0)?;
         plan.repository.forget(record.id.as_str())?;
         enrolled?;
-        self.repeated(key, &record.fingerprint, &plan.repository)?.context("the child that took this key has gone")
+        self.repeated(key, &record.fingerprint, &plan.repository)?
+            .context("the child that took this key has gone")
     }
 
     /// The tree that the child starts from, which is the parent's own unless one is `fixed`, and

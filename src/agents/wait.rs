@@ -24,7 +24,12 @@ impl Agents {
     }
 
     /// The card of a child that was just started, after waiting `seconds` for its end.
-    pub(super) fn card_after(&self, id: AgentId, seconds: Option<f64>, call: &Call) -> Result<Card> {
+    pub(super) fn card_after(
+        &self,
+        id: AgentId,
+        seconds: Option<f64>,
+        call: &Call,
+    ) -> Result<Card> {
         let limit = Duration::try_from_secs_f64(seconds.unwrap_or(0.0)).unwrap_or(Duration::MAX);
         let (records, _) = self.wait_for(&[id], Until::All, limit, call)?;
         Ok(evidence::card(&records[0]))
@@ -52,7 +57,9 @@ impl Agents {
                 beacons.extend(beacon);
             }
             let ended = records.iter().filter(|it| it.status.has_ended()).count();
-            let is_over = ended == ids.len() || until == Until::Any && ended > 0 || records.iter().any(Record::needs_parent);
+            let is_over = ended == ids.len()
+                || until == Until::Any && ended > 0
+                || records.iter().any(Record::needs_parent);
             let left = limit.saturating_sub(started.elapsed());
             if is_over || left.is_zero() {
                 return Ok((records, !is_over));

@@ -21,7 +21,10 @@ use crate::workflow::{Cast, Casting, Recipe};
 
 impl Agents {
     pub fn run_workflow(&self, args: &WorkflowArgs, call: &Call) -> Result<Card> {
-        ensure!(self.spawner()?.is_none(), nested::not_for_a_child("run a workflow", "Use spawn_agent"));
+        ensure!(
+            self.spawner()?.is_none(),
+            nested::not_for_a_child("run a workflow", "Use spawn_agent")
+        );
         let base = Casting(args).base()?;
         let recipe = Recipe::new(args, &base)?;
         let repository = self.repository(&call.caller, base.repo.as_deref());
@@ -79,7 +82,7 @@ impl Agents {
         }
         files::save(&files.recipe(), recipe)?;
         files::replace(&files.inputs().join("task"), &recipe.goal)?;
-manifest::add(&files, [Item::new("task", "task", recipe.goal.as_bytes(), None)])?;
+        manifest::add(&files, [Item::new("task", "task", recipe.goal.as_bytes(), None)])?;
         (record.id, record.name, record.inbox) = (id.clone(), args.name.clone(), Vec::new());
         (record.status, record.deadline) = (Status::Running, deadline(recipe.time()));
         // Its usage is its children's, which the caps count already.
@@ -92,12 +95,15 @@ manifest::add(&files, [Item::new("task", "task", recipe.goal.as_bytes(), None)])
     /// its supervisor is on its way out.
     pub(super) fn message_run(&self, run: &Record, args: &MessageArgs) -> Result<Option<Card>> {
         let (store, id) = (self.store()?, &run.id);
-        let refuse = |state: &str, remedy| Refusal::new(Code::WrongState, format!("run {id} {state}"), remedy);
+        let refuse = |state: &str, remedy| {
+            Refusal::new(Code::WrongState, format!("run {id} {state}"), remedy)
+        };
         if args.rebase {
             bail!(refuse("cannot be rebased", "Rebase the child that it chose, and merge that"));
         }
         if !run.status.has_ended() {
-            let Some(asker) = store.members(id)?.into_iter().find(|it| it.question().is_some()) else {
+            let Some(asker) = store.members(id)?.into_iter().find(|it| it.question().is_some())
+            else {
                 let remedy = "To steer one of its children, get their ids from collect_evidence";
                 bail!(refuse("is running, and has asked nothing", remedy));
             };
@@ -143,5 +149,9 @@ fn deadline(time: Duration) -> u64 {
 /// For a refusal whose corrections would name a spawn's fields.
 fn without_corrections(error: anyhow::Error) -> Refusal {
     let refusal = Refusal::from(error);
-    Refusal { problem: format!("for search, {}", refusal.problem), corrections: Vec::new(), ..refusal }
+    Refusal {
+        problem: format!("for search, {}", refusal.problem),
+        corrections: Vec::new(),
+        ..refusal
+    }
 }

@@ -53,10 +53,20 @@ pub enum Seed {
 
 /// How a child's CLI reaches an MCP server.
 pub enum McpLink {
-    Local { program: PathBuf, arguments: Vec<String> },
+    Local {
+        program: PathBuf,
+        arguments: Vec<String>,
+    },
     /// The child's own channel, whose calls may wait for long.
-    Channel { program: PathBuf, arguments: Vec<String> },
-    Remote { url: String, kind: String, headers: BTreeMap<String, String> },
+    Channel {
+        program: PathBuf,
+        arguments: Vec<String>,
+    },
+    Remote {
+        url: String,
+        kind: String,
+        headers: BTreeMap<String, String>,
+    },
 }
 
 /// What a CLI is told to allow a call of the channel.

@@ -50,7 +50,7 @@ pub(super) fn sweep(store: &Store, limits: &Cleanup, swept: &mut Swept) -> Resul
             // The caps on spend are summed from a day's records.
             let grace = if record.usage.tokens() > 0 { DAY } else { HOUR };
             let (age, run) = (idle_time(&record), record.membership.map(|it| it.run));
-candidates.push(Candidate { age, was_used, grace, run, id: record.id });
+            candidates.push(Candidate { age, was_used, grace, run, id: record.id });
         }
     })?;
     candidates.retain(|it| !it.run.iter().chain([&it.id]).any(|id| needed.contains(id)));

@@ -66,7 +66,14 @@ pub fn card(screen: &mut Screen, card: &Card) {
     let reason = card.reason.filter(|_| card.status == Status::Failed).map(text::label);
     let merged = card.merged.then(|| "merged".to_owned());
     let team = card.team.as_ref().map(|it| format!("team {}", one_line(it, 60)));
-    let facts = [reason, card.pattern.map(text::label), team, Some(card.backend.clone()), card.usage.as_ref().map(cost), merged];
+    let facts = [
+        reason,
+        card.pattern.map(text::label),
+        team,
+        Some(card.backend.clone()),
+        card.usage.as_ref().map(cost),
+        merged,
+    ];
     screen.line(DIM, format!("  {}", facts.into_iter().flatten().collect::<Vec<_>>().join(" · ")));
     if let Some(why) = card.detail.as_ref().or(card.cause.as_ref()) {
         screen.line(PLAIN, format!("  {}", one_line(&reword(why), 600)));

@@ -56,8 +56,14 @@ impl Forking {
         scratch: &Path,
     ) -> Result<Option<Self>> {
         check_mode(fork, inputs, backend)?;
-        let mut forking =
-            Self { conversation: None, text: String::new(), fork, backend, note: None, budget: budget.clone() };
+        let mut forking = Self {
+            conversation: None,
+            text: String::new(),
+            fork,
+            backend,
+            note: None,
+            budget: budget.clone(),
+        };
         if fork == Fork::Fresh {
             return Ok(None);
         }

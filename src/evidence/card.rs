@@ -29,7 +29,7 @@ pub fn card(record: &Record) -> Card {
         fork: record.fork,
         backend: record.backend_name.clone(),
         pattern: record.workflow.as_ref().map(|it| it.pattern),
- team: record.team.as_ref().map(|it| it.name.clone()),
+        team: record.team.as_ref().map(|it| it.name.clone()),
         status: record.status,
         reason: record.failure.as_ref().map(|failure| failure.reason),
         detail: detail.map(|detail| text::clip_escaped(&detail, 520)),
@@ -80,7 +80,9 @@ fn shrink(card: &mut Card, limit: usize) {
         |it| &mut it.repo,
         |it| &mut it.detail,
         |it| &mut it.cause,
-        |it| &mut it.team, |it| &mut it.name, |it| &mut it.question,
+        |it| &mut it.team,
+        |it| &mut it.name,
+        |it| &mut it.question,
     ];
     for (position, field) in texts.into_iter().enumerate() {
         if position == 2 && excess(card) > 0 {

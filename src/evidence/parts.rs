@@ -17,12 +17,7 @@ use crate::text;
 
 const MAX_SEARCH_BYTES: usize = 1000;
 
-pub fn part(
-    home: &Home,
-    record: &Record,
-    part: Part,
-    args: &CollectArgs,
-) -> Result<Collected> {
+pub fn part(home: &Home, record: &Record, part: Part, args: &CollectArgs) -> Result<Collected> {
     let offset = args.cursor.as_deref().map(str::parse).transpose().map_err(|_| {
         Refusal::invalid("`cursor` is not one that this tool gave", "Pass `next_cursor` as it came")
             .unset("cursor")

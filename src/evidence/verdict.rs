@@ -20,7 +20,14 @@ pub fn judge(plan: &Plan, record: &Record, observed: &Observed) -> (Verdict, Opt
     }
     let mut causes = Vec::new();
     if record.failure.is_some() {
-        causes.push(if record.workflow.is_some() { "the run did not succeed" } else { "the child did not finish" }.to_owned());
+        causes.push(
+            if record.workflow.is_some() {
+                "the run did not succeed"
+            } else {
+                "the child did not finish"
+            }
+            .to_owned(),
+        );
     } else if plan.checks.is_empty() {
         causes.push("no checks".into());
     } else if observed.checks.len() != plan.checks.len() {

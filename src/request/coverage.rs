@@ -11,13 +11,16 @@ impl Globs {
     pub fn overlaps(&self, other: &Self) -> bool {
         /// Past this many patterns, only their own examples are tried.
         const CROSSED: usize = 30;
-        let is_shared = |path: &String| self.matches(path.as_bytes()) && other.matches(path.as_bytes());
+        let is_shared =
+            |path: &String| self.matches(path.as_bytes()) && other.matches(path.as_bytes());
         let all: Vec<_> = self.examples().chain(other.examples()).map(|it| it.1).collect();
         // `src/` and `**/*.rs` meet only at one's directory with the other's file name.
         let few = &all[..all.len().min(CROSSED)];
         let parts = || few.iter().map(|path| path.rsplit_once('/').unwrap_or(("", path)));
         let mut crossed = parts().flat_map(|(directory, _)| {
-            parts().map(move |(_, name)| format!("{directory}/{name}").trim_start_matches('/').to_owned())
+            parts().map(move |(_, name)| {
+                format!("{directory}/{name}").trim_start_matches('/').to_owned()
+            })
         });
         all.iter().any(is_shared) || crossed.any(|path| is_shared(&path))
     }
@@ -44,7 +47,8 @@ impl Globs {
 
 /// The patterns that the first pair of braces stands for.
 fn alternatives(pattern: &str) -> Vec<String> {
-    let group = pattern.split_once('{').and_then(|(head, rest)| Some((head, rest.split_once('}')?)));
+    let group =
+        pattern.split_once('{').and_then(|(head, rest)| Some((head, rest.split_once('}')?)));
     group.map_or(vec![pattern.to_owned()], |(head, (choices, tail))| {
         choices.split(',').map(|choice| format!("{head}{choice}{tail}")).collect()
     })
@@ -53,7 +57,8 @@ fn alternatives(pattern: &str) -> Vec<String> {
 fn example(pattern: &str) -> String {
     let parts: Vec<_> = pattern.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
     let last = parts.last().copied().unwrap_or_default();
-    let is_directory = pattern.ends_with('/') || !last.contains('*') && last.rfind('.').is_none_or(|it| it == 0);
+    let is_directory =
+        pattern.ends_with('/') || !last.contains('*') && last.rfind('.').is_none_or(|it| it == 0);
     let parts = parts.into_iter().chain(is_directory.then_some("*"));
     let filled = parts.map(|part| part.replace("**", "*/*").replace(['*', '?'], ANY));
     filled.collect::<Vec<_>>().join("/")

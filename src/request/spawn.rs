@@ -129,7 +129,9 @@ pub struct MoreInputs {
 impl MoreInputs {
     pub fn is_empty(&self) -> bool {
         let Self { files, notes, diff, commands, agents } = self;
-        [files, commands, agents].iter().all(|it| it.is_empty()) && notes.is_empty() && diff.is_none()
+        [files, commands, agents].iter().all(|it| it.is_empty())
+            && notes.is_empty()
+            && diff.is_none()
     }
 }
 

@@ -70,7 +70,10 @@ impl Policy {
 
     pub fn writable(&self) -> Vec<PathBuf> {
         let workspace = self.workspace();
-        [workspace.tree(), workspace.home(), workspace.tmp()].into_iter().chain(self.shared.clone()).collect()
+        [workspace.tree(), workspace.home(), workspace.tmp()]
+            .into_iter()
+            .chain(self.shared.clone())
+            .collect()
     }
 
     /// Makes `path` readable, wherever it lies.

@@ -19,7 +19,9 @@ use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 pub use family::Spend;
 pub use home::{AgentFiles, Home, digest};
 pub use log::{Log, LogWriter};
-pub use record::{AgentId, Ancestor, Applied, Failure, Message, MessageKind, Record, Session, Wait};
+pub use record::{
+    AgentId, Ancestor, Applied, Failure, Message, MessageKind, Record, Session, Wait,
+};
 pub use tenure::{Beacon, Tenure};
 pub use workflow::{Membership, Workflow};
 

@@ -114,7 +114,9 @@ pub enum Wait {
     Answered(String),
     Peers,
     /// Its peers, who all wait too. It is worked out for a card, and never stored.
-    Stalled { asker: Option<AgentId> },
+    Stalled {
+        asker: Option<AgentId>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -213,7 +215,11 @@ impl Record {
             patrons: Vec::new(),
             attended_at: os::now(),
             last_journal: None,
- team: None, mail_read: 0, waiting: None, workflow: None, membership: None,
+            team: None,
+            mail_read: 0,
+            waiting: None,
+            workflow: None,
+            membership: None,
         }
     }
 

@@ -51,7 +51,13 @@ pub struct Membership {
 
 impl Membership {
     pub fn new(run: &AgentId, step: &str) -> Self {
-        Self { run: run.clone(), step: step.into(), is_halted: false, has_crashed: false, score: None }
+        Self {
+            run: run.clone(),
+            step: step.into(),
+            is_halted: false,
+            has_crashed: false,
+            score: None,
+        }
     }
 
     /// Notes that the step goes on after it ended as `ended` did.
@@ -78,7 +84,8 @@ impl Record {
     /// Adds `children` and their own ancestors to the lineage.
     pub fn descend_from(&mut self, children: &[Record]) {
         for child in children {
-            let own = Ancestor { id: child.id.clone(), run: child.run, commit: child.result().clone() };
+            let own =
+                Ancestor { id: child.id.clone(), run: child.run, commit: child.result().clone() };
             for ancestor in child.lineage.iter().cloned().chain([own]) {
                 if self.lineage.iter().all(|it| it.id != ancestor.id) {
                     self.lineage.push(ancestor);

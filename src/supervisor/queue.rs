@@ -9,12 +9,7 @@ use crate::request::replies::Status;
 use crate::store::{AgentId, Store};
 
 /// Returns once fewer than `places` unfinished children are ahead of this one.
-pub fn await_place(
-    store: &Store,
-    id: &AgentId,
-    places: usize,
-    vigil: &Vigil,
-) -> Result<()> {
+pub fn await_place(store: &Store, id: &AgentId, places: usize, vigil: &Vigil) -> Result<()> {
     loop {
         vigil.bell.drain();
         if let Some(failure) = vigil.reason_to_stop() {

@@ -57,8 +57,8 @@ impl<'r, 'a> Turn<'r, 'a> {
         let mut login = run.plan.login(&run.store.home)?;
         let first_secrets = login.secrets.clone();
         let mut relays = Relays::open(&run.plan, run.id, &workspace, &mut login)?;
-let channel = Channel::open(run, &record, &workspace)?;
-relays.links.extend(channel.as_ref().map(Channel::link));
+        let channel = Channel::open(run, &record, &workspace)?;
+        relays.links.extend(channel.as_ref().map(Channel::link));
         let redactor = install(&login, run, &workspace)?;
         let (preface, spend) = (run.preface()?, run.store.spend(&record.account)?);
         session::restore(&run.agent, backend, record.session.as_ref(), &workspace)?;
@@ -93,7 +93,8 @@ relays.links.extend(channel.as_ref().map(Channel::link));
             earlier: (run.spent, record.usage),
             renew_at: renewal(&login),
             first_secrets,
-            _relays: relays, _channel: channel,
+            _relays: relays,
+            _channel: channel,
             started: Instant::now(),
             outcome: None,
             leave_by: None,

@@ -60,9 +60,14 @@ pub struct Vigil<'a> {
 }
 
 impl<'a> Vigil<'a> {
-    pub fn begin(store: &'a Store, id: &'a AgentId, abandon_after: Duration, tenure: &Tenure) -> Result<Self> {
+    pub fn begin(
+        store: &'a Store,
+        id: &'a AgentId,
+        abandon_after: Duration,
+        tenure: &Tenure,
+    ) -> Result<Self> {
         let agent = store.home.agent(id);
-let (bell, beacon) = (Fifo::hold(&agent.bell())?, tenure.beacon(&agent));
+        let (bell, beacon) = (Fifo::hold(&agent.bell())?, tenure.beacon(&agent));
         Ok(Self { store, id, abandon_after, patron_seen_at: Cell::new(os::now()), bell, beacon })
     }
 

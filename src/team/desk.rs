@@ -66,11 +66,12 @@ impl Desk {
         })?;
         let call = Call { desk: self, store: Store::open(self.home.clone())?, stream };
         // A child waits for one thing at a time.
-        let turn = || waits.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_wait = !matches!(request, Request::Send(_));
+        let _turn = is_wait.then(|| waits.lock().unwrap_or_else(PoisonError::into_inner));
         match request {
             Request::Send(args) => call.send(&args),
-            Request::Ask(args) => (turn(), call.ask(&args)).1,
-            Request::Receive(args) => (turn(), call.receive(&args)).1,
+            Request::Ask(args) => call.ask(&args),
+            Request::Receive(args) => call.receive(&args),
         }
     }
 }
@@ -213,7 +214,8 @@ impl Call<'_> {
 }
 
 fn addressee(name: &str, peers: &[Record]) -> Result<Peer> {
-    let named = peers.iter().filter(|it| it.id.as_str() == name || it.name.as_deref() == Some(name));
+    let named =
+        peers.iter().filter(|it| it.id.as_str() == name || it.name.as_deref() == Some(name));
     let (ended, live): (Vec<_>, Vec<_>) = named.partition(|it| it.status.has_ended());
     let (code, fault) = match (&live[..], ended.is_empty()) {
         ([only], _) => return Ok(Peer::from(*only)),
@@ -221,8 +223,11 @@ fn addressee(name: &str, peers: &[Record]) -> Result<Peer> {
         ([], false) => (Code::WrongState, "a peer that has ended"),
         _ => (Code::InvalidArgument, "more than one peer"),
     };
-    let problem =
-        format!("`to` is {:?}, which names {fault}. The peers are {}", text::clip(name, 100), roll(peers));
+    let problem = format!(
+        "`to` is {:?}, which names {fault}. The peers are {}",
+        text::clip(name, 100),
+        roll(peers)
+    );
     bail!(Refusal::new(code, problem, "Name one that is at work, or leave it out to send to all"))
 }
 

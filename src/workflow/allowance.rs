@@ -23,7 +23,9 @@ impl Allowance {
         let usd = now.usd.unwrap_or(0.0) - before.usd.unwrap_or(0.0);
         Self {
             turns: self.turns.map(|it| it.saturating_sub(now.turns.saturating_sub(before.turns))),
-            tokens: self.tokens.map(|it| it.saturating_sub(now.tokens().saturating_sub(before.tokens()))),
+            tokens: self
+                .tokens
+                .map(|it| it.saturating_sub(now.tokens().saturating_sub(before.tokens()))),
             usd: self.usd.map(|it| it - usd),
         }
     }

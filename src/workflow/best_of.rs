@@ -22,7 +22,12 @@ struct Judgement {
     reason: String,
 }
 
-pub fn play(crew: &mut Crew, casts: &[Cast], stop_at_first: bool, has_judge: bool) -> Result<Outcome> {
+pub fn play(
+    crew: &mut Crew,
+    casts: &[Cast],
+    stop_at_first: bool,
+    has_judge: bool,
+) -> Result<Outcome> {
     let order = |(cast, number): (&Cast, usize)| Order::new(*cast, format!("candidate-{number}"));
     let orders: Vec<_> = casts.iter().zip(1..).map(order).collect();
     let candidates = crew.all(&orders, |it| stop_at_first && is_verified(it))?;

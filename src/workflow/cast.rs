@@ -107,7 +107,8 @@ impl Casting<'_> {
         if let Some(field) = misplaced {
             let problem = format!("`{field}` is about the run");
             let mut refusal = Refusal::invalid(problem, "Put it beside `pattern`");
-            refusal = refusal.unset(&format!("agent.{field}")).set(field, self.0.agent[field].clone());
+            refusal =
+                refusal.unset(&format!("agent.{field}")).set(field, self.0.agent[field].clone());
             bail!(refusal);
         }
         if has(&self.0.agent, "team") {
@@ -121,10 +122,14 @@ impl Casting<'_> {
         let (base, none) = (&self.0.agent, Fields::new());
         let (fields, given) = match cast {
             Cast::Worker => (base.clone(), None),
-            Cast::Variant(position) => (base.clone(), self.0.variants.iter().flatten().nth(position)),
+            Cast::Variant(position) => {
+                (base.clone(), self.0.variants.iter().flatten().nth(position))
+            }
             Cast::Planner => (self.planner(), self.0.planner.as_ref()),
             Cast::Judge => (self.outsider(json!([])), self.0.judge.as_ref()),
-            Cast::Evaluator => (self.outsider(base["inputs"]["files"].clone()), self.0.evaluator.as_ref()),
+            Cast::Evaluator => {
+                (self.outsider(base["inputs"]["files"].clone()), self.0.evaluator.as_ref())
+            }
         };
         let (given, duty) = (given.unwrap_or(&none), self.duty(cast));
         let allowed: &[&str] = match duty {
@@ -133,7 +138,8 @@ impl Casting<'_> {
             None => &["task", "backend", "model", "limits", "fork", "inputs", "write", "role"],
         };
         if let Some(stray) = given.keys().find(|it| !allowed.contains(&it.as_str())) {
-            let problem = format!("`{stray}` cannot be set (the fields are {})", allowed.join(", "));
+            let problem =
+                format!("`{stray}` cannot be set (the fields are {})", allowed.join(", "));
             bail!(Refusal::invalid(problem, "Leave it out"));
         }
         let mut fields = overlay(fields, given);
@@ -193,7 +199,10 @@ impl Casting<'_> {
     /// A judge or an evaluator has no conversation, and none of the workers' other inputs.
     fn outsider(&self, files: Value) -> Fields {
         let mut fields = self.read_only(&["backend", "model"]);
-        fields.extend([("fork".into(), "fresh".into()), ("inputs".into(), json!({ "files": files }))]);
+        fields.extend([
+            ("fork".into(), "fresh".into()),
+            ("inputs".into(), json!({ "files": files })),
+        ]);
         fields
     }
 

@@ -60,13 +60,18 @@ impl<'a> Crew<'a> {
 
     /// The children for `orders`, once all have ended; the rest are cancelled when one `suffices`.
     /// If the run stops, those that were never started are missing.
-    pub fn all(&mut self, orders: &[Order], suffices: impl Fn(&Record) -> bool) -> Result<Vec<Record>> {
+    pub fn all(
+        &mut self,
+        orders: &[Order],
+        suffices: impl Fn(&Record) -> bool,
+    ) -> Result<Vec<Record>> {
         loop {
             self.bell.drain();
             let (children, beacons) = self.watch(orders)?;
             let is_due = |child: &Option<Record>| child.as_ref().is_none_or(was_interrupted);
             let due: Vec<_> = orders.iter().zip(&children).filter(|it| is_due(it.1)).collect();
-            let is_over = due.is_empty() && beacons.is_empty() || children.iter().flatten().any(&suffices);
+            let is_over =
+                due.is_empty() && beacons.is_empty() || children.iter().flatten().any(&suffices);
             if !is_over {
                 self.stop = self.stop.take().or_else(|| self.interruption());
             }
@@ -110,7 +115,11 @@ impl<'a> Crew<'a> {
         let before = self.run.workflow.as_ref().map(|it| it.spent_before).unwrap_or_default();
         let left = Allowance::from(&self.recipe.limits).less(before, spent);
         if let Some(name) = left.exhausted() {
-            return Err(Failure::new(Reason::Budget, format!("the run's `limits.{name}` was reached")).into());
+            return Err(Failure::new(
+                Reason::Budget,
+                format!("the run's `limits.{name}` was reached"),
+            )
+            .into());
         }
         let bound = |budget: &mut Budget| {
             left.shared_by(abreast).bound(&mut budget.turns, &mut budget.tokens, &mut budget.usd);
@@ -161,7 +170,8 @@ impl<'a> Crew<'a> {
     /// If no child of a step could reach its model, neither would the next.
     fn note_outage(&mut self, ended: &[Record]) {
         let is_outage = |it: &Failure| matches!(it.reason, Reason::Auth | Reason::RateLimited);
-        if self.stop.is_none() && ended.iter().all(|it| it.failure.as_ref().is_some_and(is_outage)) {
+        if self.stop.is_none() && ended.iter().all(|it| it.failure.as_ref().is_some_and(is_outage))
+        {
             self.stop = ended.first().and_then(|it| it.failure.clone());
         }
     }
@@ -174,7 +184,8 @@ impl<'a> Crew<'a> {
         if self.is_cancelled() {
             return Some(Failure::new(Reason::Cancelled, "cancelled; its children's work is kept"));
         }
-        let detail = format!("the run's `limits.seconds` ({}) was reached", self.recipe.time().as_secs());
+        let detail =
+            format!("the run's `limits.seconds` ({}) was reached", self.recipe.time().as_secs());
         self.time_left().is_zero().then(|| Failure::new(Reason::Timeout, detail))
     }
 
@@ -183,7 +194,11 @@ impl<'a> Crew<'a> {
     }
 
     /// Runs commands in the sandbox of the base agent, for as long as they are wanted.
-    pub fn with_runner<T>(&self, is_wanted: &dyn Fn() -> bool, work: impl FnOnce(Runner) -> T) -> T {
+    pub fn with_runner<T>(
+        &self,
+        is_wanted: &dyn Fn() -> bool,
+        work: impl FnOnce(Runner) -> T,
+    ) -> T {
         let interval = self.time_left().max(Duration::from_secs(1));
         let attention = Attention { bell: Some(&self.bell), interval, is_wanted };
         work(Runner { home: &self.store.home, plan: &self.plan, attention })

@@ -45,9 +45,15 @@ impl Standing {
 
     /// Those of `children` that share the best standing, in order.
     pub fn leaders(store: &Store, children: Vec<Record>) -> Result<Vec<Record>> {
-        let standings = children.iter().map(|it| Self::of(store, it)).collect::<Result<Vec<_>>>()?;
+        let standings =
+            children.iter().map(|it| Self::of(store, it)).collect::<Result<Vec<_>>>()?;
         let best = standings.iter().max().copied();
-        Ok(children.into_iter().zip(standings).filter(|it| Some(it.1) == best).map(|it| it.0).collect())
+        Ok(children
+            .into_iter()
+            .zip(standings)
+            .filter(|it| Some(it.1) == best)
+            .map(|it| it.0)
+            .collect())
     }
 }
 
@@ -102,8 +108,12 @@ impl Outcome {
             self.failure = Some(interruption.unwrap_or_else(other));
         }
         let (store, id) = (crew.store, &crew.run.id);
-        for child in crew.latest.iter().filter(|it| self.failure.is_some() && it.status != Status::Done) {
-            store.update(&child.id, |it| it.membership.iter_mut().for_each(|it| it.is_halted = true))?;
+        for child in
+            crew.latest.iter().filter(|it| self.failure.is_some() && it.status != Status::Done)
+        {
+            store.update(&child.id, |it| {
+                it.membership.iter_mut().for_each(|it| it.is_halted = true)
+            })?;
         }
         let usage = store.usage_of(&store.members(id)?)?;
         let remark = self.work.is_some().then(|| text::clip(&self.remark, 1000));
@@ -135,7 +145,11 @@ impl Outcome {
             Some(child) => child.result().clone(),
             None => {
                 let edits = repository.edits(&run.snapshot, &tree)?;
-                repository.commit_edits(&run.snapshot, &edits, &format!("Offshoot: {}\n", run.id))?
+                repository.commit_edits(
+                    &run.snapshot,
+                    &edits,
+                    &format!("Offshoot: {}\n", run.id),
+                )?
             }
         };
         repository.keep_durably(&format!("{}/result", run.id), &commit)?;
@@ -160,10 +174,11 @@ impl Outcome {
         if self.failure.is_none() && !plan.checks.is_empty() && !checks.iter().any(Check::failed) {
             store.update(&run.id, |run| run.status = Status::Checking)?;
             let log = |position| files.check_output(position);
-            checks = crew.with_runner(&|| !crew.is_cancelled(), |runner| match checks.is_empty() {
-                true => runner.check(&run.snapshot, &captured.commit, log),
-                false => runner.confirm(&run.snapshot, &captured.commit),
-            })?;
+            checks =
+                crew.with_runner(&|| !crew.is_cancelled(), |runner| match checks.is_empty() {
+                    true => runner.check(&run.snapshot, &captured.commit, log),
+                    false => runner.confirm(&run.snapshot, &captured.commit),
+                })?;
         }
         observed.checks = checks;
         files::save(&files.outcome(), &observed)
@@ -177,7 +192,10 @@ impl Outcome {
                 files::if_present(std::fs::copy(child.result(), crew.files.result()))?;
                 files::if_present(std::fs::read_to_string(child.summary()))?.unwrap_or_default()
             }
-            None => children.iter().map(|it| format!("{}: {}\n", it.step(), it.summary.trim())).collect(),
+            None => children
+                .iter()
+                .map(|it| format!("{}: {}\n", it.step(), it.summary.trim()))
+                .collect(),
         };
         files::replace(&crew.files.summary(), &summary)?;
         Ok(summary)

@@ -46,7 +46,10 @@ pub fn play(crew: &mut Crew, rounds: usize) -> Result<Outcome> {
         let mut order = Order::new(Cast::Worker, format!("generator-{round}")).note("plan", &plan);
         if let Some((built, feedback)) = &last {
             order.agents.push(built.id.clone());
-            let note = format!("Your files hold the work of agent {}, which was not accepted.\n\n{feedback}", built.id);
+            let note = format!(
+                "Your files hold the work of agent {}, which was not accepted.\n\n{feedback}",
+                built.id
+            );
             order = order.after(built).note("feedback", note);
         }
         let Some(built) = crew.one(order)? else { break };
@@ -69,7 +72,12 @@ pub fn play(crew: &mut Crew, rounds: usize) -> Result<Outcome> {
     Ok(outcome)
 }
 
-fn evaluate(crew: &mut Crew, built: &Record, plan: &str, round: usize) -> Result<Result<Evaluation, Failure>> {
+fn evaluate(
+    crew: &mut Crew,
+    built: &Record,
+    plan: &str,
+    round: usize,
+) -> Result<Result<Evaluation, Failure>> {
     if crew.plan.repository.differences(&crew.run.snapshot, built.result())?.is_empty() {
         return Ok(Ok(Evaluation { approved: false, feedback: "Nothing was changed.".into() }));
     }
@@ -82,5 +90,6 @@ fn evaluate(crew: &mut Crew, built: &Record, plan: &str, round: usize) -> Result
     let evaluator = crew.one(order)?;
     let evaluation = evaluator.as_ref().map(|it| crew.result(it)).transpose()?.flatten();
     let unevaluated = || Failure::new(Reason::Rejected, "the work was not evaluated");
-    Ok(evaluation.ok_or_else(|| evaluator.as_ref().and_then(failure_of).unwrap_or_else(unevaluated)))
+    Ok(evaluation
+        .ok_or_else(|| evaluator.as_ref().and_then(failure_of).unwrap_or_else(unevaluated)))
 }

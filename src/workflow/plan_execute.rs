@@ -15,7 +15,9 @@ use crate::store::{Failure, Record};
 pub fn play(crew: &mut Crew) -> Result<Outcome> {
     let scope = json!(crew.plan.writable().patterns()).to_string();
     let order = Order::new(Cast::Planner, "planner").note("goal", &crew.recipe.goal);
-    let Some(planner) = crew.one(order.note("scope", scope))? else { return Ok(Outcome::default()) };
+    let Some(planner) = crew.one(order.note("scope", scope))? else {
+        return Ok(Outcome::default());
+    };
     let Some(proposal) = crew.result(&planner)? else {
         return Ok(Outcome::default().failing(failure_of(&planner)));
     };
@@ -33,7 +35,10 @@ pub fn play(crew: &mut Crew) -> Result<Outcome> {
         let mut failure = crew.stop.clone().or_else(|| children.iter().find_map(failure_of));
         for child in children.into_iter().filter(|it| it.failure.is_none()) {
             match add(crew, &tree, &child)? {
-                Ok(combined) => (tree, ()) = (combined, done.push(child)),
+                Ok(combined) => {
+                    tree = combined;
+                    done.push(child);
+                }
                 Err(conflict) => failure = failure.or(Some(conflict)),
             }
         }
@@ -48,7 +53,10 @@ fn admit(proposal: Value, plan: &Plan) -> Result<Vec<Vec<Step>>, String> {
     let Proposal { steps } = serde_json::from_value(proposal).map_err(|it| it.to_string())?;
     for step in steps.iter().filter(|_| plan.backend.is_script()) {
         if let Some(rule) = plan.rights.rule_against(&step.task) {
-            return Err(format!("step {} runs a command that the caller's rule Bash({rule}) denies", step.id));
+            return Err(format!(
+                "step {} runs a command that the caller's rule Bash({rule}) denies",
+                step.id
+            ));
         }
     }
     steps::waves(steps, plan.writable(), plan.write.as_ref())
@@ -65,7 +73,13 @@ fn order_for(step: Step, crew: &Crew, tree: &Oid, done: &[Record]) -> Order {
         is_partial: true,
         ..Order::new(Cast::Worker, name(&step.id))
     };
-    order.note("goal", format!("Your task is one step towards this goal. Others do the rest.\n\n{}", crew.recipe.goal))
+    order.note(
+        "goal",
+        format!(
+            "Your task is one step towards this goal. Others do the rest.\n\n{}",
+            crew.recipe.goal
+        ),
+    )
 }
 
 /// `tree` with a step's changes, or the conflict between them.
@@ -75,7 +89,8 @@ fn add(crew: &Crew, tree: &Oid, child: &Record) -> Result<Result<Oid, Failure>> 
     }
     let merged = crew.plan.repository.merge(&child.snapshot, tree, child.result())?;
     Ok(merged.conflicts.keys().next().map_or(Ok(merged.commit), |path| {
-        let detail = format!("{} ({}) conflicts with another step in {path}", child.step(), child.id);
+        let detail =
+            format!("{} ({}) conflicts with another step in {path}", child.step(), child.id);
         Err(Failure::new(Reason::Conflict, detail))
     }))
 }

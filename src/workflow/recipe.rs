@@ -43,7 +43,8 @@ impl Recipe {
         check_options(args)?;
         let is_verifiable = !base.checks.is_empty();
         let needs_checks = |what: &str| {
-            let problem = format!("{what} needs `agent.checks`, since nothing is verified without them");
+            let problem =
+                format!("{what} needs `agent.checks`, since nothing is verified without them");
             Refusal::invalid(problem, "Give some").set("agent.checks", vec!["<command>"])
         };
         let course = match args.pattern {
@@ -56,7 +57,8 @@ impl Recipe {
                     (Some(variants), None) => (0..variants.len()).map(Cast::Variant).collect(),
                     (None, n) => vec![Cast::Worker; n.unwrap_or(3)],
                 };
-                let (stop_at_first, has_judge) = (args.stop_at_first == Some(true), args.judge.is_some());
+                let (stop_at_first, has_judge) =
+                    (args.stop_at_first == Some(true), args.judge.is_some());
                 if !is_verifiable && stop_at_first {
                     bail!(needs_checks("`stop_at_first`"));
                 }
@@ -68,7 +70,9 @@ impl Recipe {
             Pattern::Retry if !is_verifiable => bail!(needs_checks("retry")),
             Pattern::Retry => Course::Retry { attempts: args.attempts.unwrap_or(3) },
             Pattern::PlanExecute => Course::PlanExecute,
-            Pattern::PlanBuildEvaluate => Course::PlanBuildEvaluate { rounds: args.rounds.unwrap_or(3) },
+            Pattern::PlanBuildEvaluate => {
+                Course::PlanBuildEvaluate { rounds: args.rounds.unwrap_or(3) }
+            }
             Pattern::Search => Course::Search(Beam::new(args)?),
         };
         Ok(Self { course, limits: args.limits.clone(), goal: base.task.clone() })
@@ -128,9 +132,11 @@ fn check_options(args: &WorkflowArgs) -> Result<()> {
     };
     let given = serde_json::to_value(args)?;
     let mut names = given.as_object().into_iter().flatten().filter(|it| !it.1.is_null());
-    if let Some((stray, _)) = names.find(|it| !COMMON.contains(&&**it.0) && !own.contains(&&**it.0)) {
+    if let Some((stray, _)) = names.find(|it| !COMMON.contains(&&**it.0) && !own.contains(&&**it.0))
+    {
         let pattern = text::label(args.pattern);
-        let problem = format!("`{stray}` is no option of {pattern}, which takes {}", own.join(", "));
+        let problem =
+            format!("`{stray}` is no option of {pattern}, which takes {}", own.join(", "));
         bail!(Refusal::invalid(problem, "Leave it out").unset(stray));
     }
     if args.limits.usd == Some(0.0) {

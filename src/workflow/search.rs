@@ -7,7 +7,7 @@ use super::outcome::{Outcome, failure_of, is_sound};
 use super::recipe::Beam;
 use super::{Cast, Order};
 use crate::evidence::Interrupted;
-use crate::request::replies::{Check, Reason, Status};
+use crate::request::replies::{Check, Reason};
 use crate::store::{Failure, Log, Record};
 use crate::text;
 
@@ -21,7 +21,8 @@ pub fn play(crew: &mut Crew, beam: &Beam) -> Result<Outcome> {
     let (mut ranked, mut fault) = (Vec::<Node>::new(), None);
     for level in 1..=beam.depth {
         let parents = &ranked[..ranked.len().min(beam.keep)];
-        let orders: Vec<_> = (0..beam.width).map(|branch| order_for(level, branch, parents)).collect();
+        let orders: Vec<_> =
+            (0..beam.width).map(|branch| order_for(level, branch, parents)).collect();
         for child in crew.all(&orders, |_| false)? {
             match score(crew, &child, &beam.score)? {
                 Ok(score) => ranked.push(Node { is_sound: is_sound(crew, &child)?, child, score }),
@@ -52,7 +53,7 @@ fn order_for(level: usize, branch: usize, parents: &[Node]) -> Order {
 
 /// A child's score, which is measured once and kept on its record.
 fn score(crew: &mut Crew, child: &Record, command: &str) -> Result<Result<f64, Failure>> {
-    if let Some(failure) = failure_of(child).filter(|_| child.status != Status::Done) {
+    if let Some(failure) = failure_of(child) {
         return Ok(Err(failure));
     }
     let mut score = child.membership.as_ref().and_then(|it| it.score.clone());
@@ -73,7 +74,8 @@ fn score(crew: &mut Crew, child: &Record, command: &str) -> Result<Result<f64, F
         crew.stop = crew.stop.take().or_else(|| crew.interruption());
         Err("was not run".into())
     });
-    let failure = |why| Failure::new(Reason::InvalidResult, format!("for {}, `score` {why}", child.step()));
+    let failure =
+        |why| Failure::new(Reason::InvalidResult, format!("for {}, `score` {why}", child.step()));
     Ok(score.map_err(failure))
 }
 

@@ -49,18 +49,29 @@ pub struct Step {
 /// Groups steps that can run at once: each comes after those that it depends on, and never beside
 /// one that may write the same file. `named` is the caller's `write`, if it gave one. The error
 /// says why the plan is refused.
-pub fn waves(mut steps: Vec<Step>, scope: &Globs, named: Option<&Globs>) -> Result<Vec<Vec<Step>>, String> {
+pub fn waves(
+    mut steps: Vec<Step>,
+    scope: &Globs,
+    named: Option<&Globs>,
+) -> Result<Vec<Vec<Step>>, String> {
     let mut ids = BTreeSet::new();
     if let Some(step) = steps.iter().find(|it| !ids.insert(it.id.clone())) {
         return Err(format!("two steps are called {}", step.id));
     }
     for step in &steps {
         if let Some(unknown) = step.depends_on.iter().find(|it| !ids.contains(*it)) {
-            return Err(format!("step {} depends on {:?}, which is no step", step.id, text::clip(unknown, 60)));
+            return Err(format!(
+                "step {} depends on {:?}, which is no step",
+                step.id,
+                text::clip(unknown, 60)
+            ));
         }
         if let Some(pattern) = step.write.beyond(scope).or_else(|| unlocked(&step.write, named)) {
             let pattern = text::clip(pattern, 100);
-            return Err(format!("step {} would write {pattern:?}, which is wider than the caller's scope", step.id));
+            return Err(format!(
+                "step {} would write {pattern:?}, which is wider than the caller's scope",
+                step.id
+            ));
         }
     }
     let mut waves = Vec::new();
@@ -105,12 +116,17 @@ mod tests {
     fn acyclic() -> impl Strategy<Value = Vec<Step>> {
         let step = (prop::collection::vec(any::<prop::sample::Index>(), 0..3), "src/[a-c](/[ab])?");
         let numbered = |drawn: Vec<(Vec<prop::sample::Index>, String)>| {
-            let step = |(number, (earlier, write)): (usize, (Vec<prop::sample::Index>, String))| Step {
-                id: number.to_string(),
-                task: String::new(),
-                write: globs(&write),
-                depends_on: earlier.iter().filter(|_| number > 0).map(|it| it.index(number).to_string()).collect(),
-            };
+            let step =
+                |(number, (earlier, write)): (usize, (Vec<prop::sample::Index>, String))| Step {
+                    id: number.to_string(),
+                    task: String::new(),
+                    write: globs(&write),
+                    depends_on: earlier
+                        .iter()
+                        .filter(|_| number > 0)
+                        .map(|it| it.index(number).to_string())
+                        .collect(),
+                };
             drawn.into_iter().enumerate().map(step).collect::<Vec<_>>()
         };
         prop::collection::vec(step, 1..8).prop_map(numbered).prop_shuffle()

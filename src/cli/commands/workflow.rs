@@ -24,7 +24,8 @@ pub fn run(WorkflowArgs { file, detach }: WorkflowArgs, session: &Session) -> Re
         "-" => inputs::text_or_input(file.clone())?,
         path => inputs::read_file(path.as_ref())?,
     };
-    let fields: Value = serde_json::from_str(&text).with_context(|| format!("{file} is not JSON"))?;
+    let fields: Value =
+        serde_json::from_str(&text).with_context(|| format!("{file} is not JSON"))?;
     ensure!(fields.is_object(), "{file} does not hold a JSON object");
     let (agents, request) = (session.starter()?, arguments(fields)?);
     super::run::start(session, &agents, detach, || agents.run_workflow(&request, &Call::direct()))

@@ -198,7 +198,8 @@ fn the_page_and_the_command_line_show_runs_and_teams() {
     const MARKUP: &str = "<img src=x>";
     let world = World::new();
     let client = world.server();
-    let task = format!("$OFFSHOOT channel send '{MARKUP}'; $OFFSHOOT channel ask 'Is {MARKUP} fine?'");
+    let task =
+        format!("$OFFSHOOT channel send '{MARKUP}'; $OFFSHOOT channel ask 'Is {MARKUP} fine?'");
     let peer = client.spawn(json!({"task": task, "team": "pair", "name": "asker", "wait": 60}));
     let agent = json!({
         "task": "cp $OFFSHOOT_INPUTS/notes/step out", "fork": "fresh", "backend": "shell",
@@ -212,7 +213,7 @@ fn the_page_and_the_command_line_show_runs_and_teams() {
     browser.open(&page.url);
     browser.see("nav .branch", "candidate-3");
     browser.see(".member:has(.chosen)", "candidate-2");
-    browser.screenshot("run");
+    browser.screenshot(&Path::new(env!("CARGO_TARGET_TMPDIR")).join("screenshots/run.png"));
     browser.click(&format!("#open-{}", peer["id"].as_str().unwrap()), "team pair");
     browser.see(".question", MARKUP);
     browser.click(".tabs a", "Messages");

@@ -33,10 +33,18 @@ each_agent!(best_of_has_a_judge_who_hears_no_account);
 fn best_of_has_a_judge_who_hears_no_account(agent: Agent, world: World) {
     let (model, gate) = (model_for(agent, &world), Gate::default());
     let client = world.server();
-    let slow = model.script("two", [Step::shell("echo second > out").after(&gate), Step::say("My own account.")]);
+    let slow = model.script(
+        "two",
+        [Step::shell("echo second > out").after(&gate), Step::say("My own account.")],
+    );
     let variants = json!([{"task": doing(&model, "one", "echo first > out")}, {"task": slow}]);
     let options = json!({"variants": variants, "judge": {"task": model.script("judge", [])}});
-    let run = start(&client, "best_of", child(agent, "Write out.", json!({"checks": ["test -s out"]})), options);
+    let run = start(
+        &client,
+        "best_of",
+        child(agent, "Write out.", json!({"checks": ["test -s out"]})),
+        options,
+    );
     eventually("both have started", || !model.requests("two").is_empty());
     let second = client.evidence(&run)["children"][1]["id"].clone();
     model.script("judge", [Step::say(&json!({"winner": second, "reason": "Longer."}).to_string())]);
@@ -72,8 +80,13 @@ fn a_hosts_candidates_all_get_one_cut_of_its_conversation(agent: Agent, world: W
     assert_eq!(awaited["agents"][0]["verdict"], "verified", "{awaited}");
     let requests = model.requests("child");
     assert_eq!(requests.len(), 4);
-    assert!(requests.iter().all(|it| it.contains("said-before-the-call") && !it.contains("said-after")));
-    assert!(!requests[0].contains("was not verified") && requests[2].contains("`test -s out` exited with code 1"));
+    assert!(
+        requests.iter().all(|it| it.contains("said-before-the-call") && !it.contains("said-after"))
+    );
+    assert!(
+        !requests[0].contains("was not verified")
+            && requests[2].contains("`test -s out` exited with code 1")
+    );
 }
 
 each_agent!(a_plan_is_executed_through_a_kill_without_paying_twice);
@@ -86,8 +99,14 @@ fn a_plan_is_executed_through_a_kill_without_paying_twice(agent: Agent, world: W
         {"id": "b", "task": held, "write": ["b"]},
         {"id": "c", "task": doing(&model, "c", "cat a b > c"), "write": ["c"], "depends_on": ["a", "b"]},
     ]});
-    let planner = json!({"planner": {"task": model.script("planner", [Step::say(&plan.to_string())])}});
-    let run = start(&client, "plan_execute", child(agent, "Make c.", json!({"checks": ["grep b c"]})), planner);
+    let planner =
+        json!({"planner": {"task": model.script("planner", [Step::say(&plan.to_string())])}});
+    let run = start(
+        &client,
+        "plan_execute",
+        child(agent, "Make c.", json!({"checks": ["grep b c"]})),
+        planner,
+    );
     // Both steps are under way at once, and one ends while the other is held.
     eventually("a has ended", || {
         model.requests("b").len() == 2 && client.evidence(&run)["children"][1]["status"] == "done"
@@ -103,7 +122,10 @@ fn a_plan_is_executed_through_a_kill_without_paying_twice(agent: Agent, world: W
 
     assert_eq!(["planner", "a", "c"].map(|it| model.requests(it).len()), [1, 2, 2]);
     assert!(model.last_request("b").contains("Carry on with your task."));
-    assert_eq!((run["children"].as_array().unwrap().len(), changed_paths(&run)), (4, vec!["a", "b", "c"]));
+    assert_eq!(
+        (run["children"].as_array().unwrap().len(), changed_paths(&run)),
+        (4, vec!["a", "b", "c"])
+    );
     client.call("merge_agent", json!({"ids": [run["id"]]}));
     assert_eq!(world.read("c"), "a\nb\n");
 }
@@ -112,12 +134,18 @@ each_agent!(an_evaluator_sees_the_work_and_not_the_generators_account);
 fn an_evaluator_sees_the_work_and_not_the_generators_account(agent: Agent, world: World) {
     let (model, gate) = (model_for(agent, &world), Gate::default());
     let client = world.server();
-    let verdict = |approved: bool| Step::say(&json!({"approved": approved, "feedback": "Add a line."}).to_string());
+    let verdict = |approved: bool| {
+        Step::say(&json!({"approved": approved, "feedback": "Add a line."}).to_string())
+    };
     let options = json!({
         "planner": {"task": model.script("planner", [Step::say("Two lines are wanted.")])},
         "evaluator": {"task": model.script("evaluator", [verdict(false).after(&gate)])},
     });
-    let base = child(agent, &doing(&model, "generator", "echo line >> out"), json!({"checks": ["wc -l out"]}));
+    let base = child(
+        agent,
+        &doing(&model, "generator", "echo line >> out"),
+        json!({"checks": ["wc -l out"]}),
+    );
     let run = start(&client, "plan_build_evaluate", base, options);
     eventually("the first evaluation", || !model.requests("evaluator").is_empty());
     model.script("evaluator", [verdict(true)]);
@@ -125,9 +153,15 @@ fn an_evaluator_sees_the_work_and_not_the_generators_account(agent: Agent, world
 
     assert_eq!(verified(&client, &run)["observed"]["changes"][0]["added"], 2);
 
-    assert!(["Two lines are wanted.", "Add a line."].iter().all(|it| model.last_request("generator").contains(it)));
+    assert!(
+        ["Two lines are wanted.", "Add a line."]
+            .iter()
+            .all(|it| model.last_request("generator").contains(it))
+    );
     let evaluator = model.last_request("evaluator");
-    assert!(["Two lines are wanted.", "+line\n+line", "2 out"].iter().all(|it| evaluator.contains(it)));
+    assert!(
+        ["Two lines are wanted.", "+line\n+line", "2 out"].iter().all(|it| evaluator.contains(it))
+    );
     assert!(!evaluator.contains("My own account."));
 }
 
@@ -135,14 +169,20 @@ each_agent!(a_search_forks_files_and_conversation);
 fn a_search_forks_files_and_conversation(agent: Agent, world: World) {
     let model = model_for(agent, &world);
     let client = world.server();
-    let extend = Step::shell("cut -d- -f3 $OFFSHOOT_INPUTS/notes/step | tr -d '\\n' >> n; echo n-is-$(cat n)");
+    let extend = Step::shell(
+        "cut -d- -f3 $OFFSHOOT_INPUTS/notes/step | tr -d '\\n' >> n; echo n-is-$(cat n)",
+    );
     // A fork that keeps its conversation natively goes on in the same script.
     let steps = [extend.clone(), Step::say("One."), extend, Step::say("Two.")];
     let base = child(agent, &model.script("child", steps), json!({"checks": ["test -s n"]}));
 
-    let run = verified(&client, &start(&client, "search", base, json!({"width": 2, "score": "cat n"})));
+    let run =
+        verified(&client, &start(&client, "search", base, json!({"width": 2, "score": "cat n"})));
 
-    assert_eq!((&run["children"][3]["score"], &run["children"][3]["chosen"]), (&json!(22.0), &json!(true)));
+    assert_eq!(
+        (&run["children"][3]["score"], &run["children"][3]["chosen"]),
+        (&json!(22.0), &json!(true))
+    );
     let fork = model.last_request("child");
     assert!(fork.tool_results()[0].contains("n-is-2") && fork.contains("scored 2"));
     assert_eq!(client.evidence(&run["children"][3])["context"]["fidelity"], "native");
@@ -170,7 +210,8 @@ each_agent_and_mechanism!(a_child_asks_its_parent);
 fn a_child_asks_its_parent(agent: Agent, world: World) {
     let model = model_for(agent, &world);
     let client = world.server();
-    let steps = [channel(agent, "ask_parent", json!({"question": "Tabs or spaces?"})), Step::say("Done.")];
+    let steps =
+        [channel(agent, "ask_parent", json!({"question": "Tabs or spaces?"})), Step::say("Done.")];
     let card = client.spawn(child(agent, &model.script("child", steps), json!({"wait": 80})));
     assert_eq!(card["question"], "Tabs or spaces?", "{card}");
 
@@ -209,8 +250,14 @@ fn a_mixed_team_talks_through_a_kill(world: World) {
     kill_supervisor(&codex);
     assert_failed(&client.wait(&codex), "crashed");
     gate.open();
-    let steps = [receive(Agent::Codex), Step::shell("cp $OFFSHOOT_TEAM/design out"), send(Agent::Codex, "built"), Step::say("Built.")];
-    client.call("message_agent", json!({"id": codex["id"], "text": model.script("resumed", steps)}));
+    let steps = [
+        receive(Agent::Codex),
+        Step::shell("cp $OFFSHOOT_TEAM/design out"),
+        send(Agent::Codex, "built"),
+        Step::say("Built."),
+    ];
+    client
+        .call("message_agent", json!({"id": codex["id"], "text": model.script("resumed", steps)}));
 
     assert_done(&client.wait(&codex));
     assert_done(&client.wait(&claude));

@@ -10,7 +10,8 @@ use crate::support::{Client, World, eventually};
 fn child(client: &Client, run: &Value, step: &str) -> Value {
     let mut found = Value::Null;
     eventually(step, || {
-        found = client.call("list_agents", json!({"run": run["id"], "name": step}))["agents"][0].take();
+        found =
+            client.call("list_agents", json!({"run": run["id"], "name": step}))["agents"][0].take();
         !found.is_null()
     });
     found
@@ -75,7 +76,8 @@ fn a_run_that_is_killed_at_any_moment_does_each_step_once() {
     let client = world.server();
     for pause in [0, 15, 40, 90, 200] {
         let agent = json!({"task": "printf ${step##*-} >> n", "checks": ["true"]});
-        let run = client.call("run_workflow", run_of("search", agent, json!({"width": 2, "score": "cat n"})));
+        let run = client
+            .call("run_workflow", run_of("search", agent, json!({"width": 2, "score": "cat n"})));
         for _ in 0..3 {
             std::thread::sleep(std::time::Duration::from_millis(pause));
             kill_supervisor(&run);
@@ -118,7 +120,10 @@ fn at_its_time_limit_a_run_ends_with_its_best_result_so_far() {
     let client = world.server();
     let start = |check: &str| {
         let agent = json!({"task": "echo $step > out; [ $step = candidate-2 ] || sleep 600", "checks": [check]});
-        client.call("run_workflow", run_of("best_of", agent, json!({"n": 2, "limits": {"seconds": 8}})))
+        client.call(
+            "run_workflow",
+            run_of("best_of", agent, json!({"n": 2, "limits": {"seconds": 8}})),
+        )
     };
     let [good, bad] = ["true", "false"].map(start).map(|run| client.evidence(&client.wait(&run)));
 
@@ -135,7 +140,8 @@ fn a_runs_children_count_against_the_parents_caps() {
     world.settings("max_children = 2");
     let client = world.server();
     let agent = json!({"task": "echo x > out", "checks": ["false"]});
-    let run = client.evidence(&client.wait(&client.call("run_workflow", run_of("retry", agent, json!({})))));
+    let run = client
+        .evidence(&client.wait(&client.call("run_workflow", run_of("retry", agent, json!({})))));
     assert_ended(&run, "failed", "refuted");
     assert_has(&run["detail"], "`max_children`");
     assert_eq!(each(&run["children"], "step"), ["attempt-1", "attempt-2"]);

@@ -73,7 +73,8 @@ fn replies_follow_their_output_schemas() {
     call("await_agent", json!({"ids": [id], "timeout": 0}));
     call("cancel_agent", json!({"ids": [id]}));
     let agent = json!({"task": "echo x > out", "fork": "fresh", "backend": "shell", "inputs": {"files": ["**"]}});
-    let run = json!({"pattern": "search", "agent": agent, "depth": 1, "score": "echo 1", "wait": 60});
+    let run =
+        json!({"pattern": "search", "agent": agent, "depth": 1, "score": "echo 1", "wait": 60});
     call("collect_evidence", json!({"id": call("run_workflow", run)["id"]}));
     call("list_agents", json!({}));
 }

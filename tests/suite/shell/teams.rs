@@ -32,7 +32,8 @@ each_mechanism!(peers_talk_and_share_a_directory_that_no_other_team_sees);
 fn peers_talk_and_share_a_directory_that_no_other_team_sees(world: World) {
     let client = world.server();
     let reader = peer(&client, "t", "reader", "receive; cat $OFFSHOOT_TEAM/file");
-    let script = "echo shared > $OFFSHOOT_TEAM/file && send --to reader look && echo $OFFSHOOT_TEAM";
+    let script =
+        "echo shared > $OFFSHOOT_TEAM/file && send --to reader look && echo $OFFSHOOT_TEAM";
     let writer = client.wait(&peer(&client, "t", "writer", script));
 
     let reader = client.wait(&reader);
@@ -43,14 +44,22 @@ fn peers_talk_and_share_a_directory_that_no_other_team_sees(world: World) {
     assert_has(client.part(&writer, "messages"), "look");
 
     let (shared, id) = (writer["summary"].as_str().unwrap(), reader["id"].as_str().unwrap());
-    let script = format!("exec 2>&1; cat {shared}/file $OFFSHOOT_TEAM/../messages; send --to {id} hi; receive --timeout 0; true");
+    let script = format!(
+        "exec 2>&1; cat {shared}/file $OFFSHOOT_TEAM/../messages; send --to {id} hi; receive --timeout 0; true"
+    );
     let said = client.wait(&peer(&client, "other", "stranger", &script))["summary"].take();
-    assert!(!said.as_str().unwrap().lines().any(|it| it == "shared" || it.contains("look")), "{said}");
+    assert!(
+        !said.as_str().unwrap().lines().any(|it| it == "shared" || it.contains("look")),
+        "{said}"
+    );
     assert_has(&said, "names no peer of yours");
     assert_has(&said, "no message came");
     let loner = client.run(json!({"task": with_commands("send hi")}));
     assert_has(&loner["detail"], "in no team");
-    assert_eq!(each(&client.call("list_agents", json!({"team": "t"}))["agents"], "name"), ["writer", "reader"]);
+    assert_eq!(
+        each(&client.call("list_agents", json!({"team": "t"}))["agents"], "name"),
+        ["writer", "reader"]
+    );
 }
 
 #[test]
@@ -59,7 +68,9 @@ fn messages_from_many_arrive_once_and_in_one_order() {
     let client = world.server();
     let listen = "touch $TMPDIR/m; until [ $(wc -l < $TMPDIR/m) -ge 60 ]; do receive >> $TMPDIR/m; done; cat $TMPDIR/m";
     let early = peer(&client, "t", "early", listen);
-    let senders = ["a", "b", "c"].map(|name| peer(&client, "t", name, &format!("for n in $(seq 20); do send {name}$n; done")));
+    let senders = ["a", "b", "c"].map(|name| {
+        peer(&client, "t", name, &format!("for n in $(seq 20); do send {name}$n; done"))
+    });
     senders.iter().for_each(|it| drop(client.wait(it)));
 
     let texts = heard(&client, &early);
@@ -100,8 +111,12 @@ fn a_question_ends_the_wait_and_a_message_answers_it() {
     let script = "sleep 0.5; ask 'Which one?'; ask --timeout 1 'Sure?' 2>&1; ask $(seq 400 | tr -d '\n') 2>&1; true";
     let child = client.spawn(json!({"task": with_commands(script)}));
 
-    let reply = client.call("await_agent", json!({"ids": [other["id"], child["id"]], "timeout": 60}));
-    assert_eq!((&reply["timed_out"], &reply["agents"][1]["question"]), (&json!(false), &json!("Which one?")));
+    let reply =
+        client.call("await_agent", json!({"ids": [other["id"], child["id"]], "timeout": 60}));
+    assert_eq!(
+        (&reply["timed_out"], &reply["agents"][1]["question"]),
+        (&json!(false), &json!("Which one?"))
+    );
     let shown = finish(world.command().args(["wait", child["id"].as_str().unwrap()]));
     assert!(shown.code == Some(124) && shown.stdout.starts_with("asking"), "{shown:?}");
     assert_has(&shown.stdout, "Which one?");
@@ -152,7 +167,9 @@ fn a_role_that_must_be_fresh_cannot_join() {
     let world = World::new();
     world.write("src/a.rs", "changed\n");
     let inputs = json!({"diff": "HEAD", "notes": {"requirements": "None."}});
-    let refusal = world.server().spawn_refusal(json!({"task": "true", "role": "reviewer", "inputs": inputs, "team": "t"}));
+    let refusal = world
+        .server()
+        .spawn_refusal(json!({"task": "true", "role": "reviewer", "inputs": inputs, "team": "t"}));
     assert_has(refusal, "must be fresh, so it cannot join a `team`");
 }
 

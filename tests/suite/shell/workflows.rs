@@ -52,12 +52,18 @@ fn best_of_ranks_by_checks_and_merges_from_one_snapshot() {
 
     assert_ended(&run, "done", "verified");
     assert_eq!(each(&run["children"], "verdict"), ["refuted", "verified", "refuted"]);
-    assert_eq!((chosen(&run), &run["claimed"]["summary"]), (vec!["candidate-2"], &json!("# Sample")));
+    assert_eq!(
+        (chosen(&run), &run["claimed"]["summary"]),
+        (vec!["candidate-2"], &json!("# Sample"))
+    );
     assert_eq!(client.call("run_workflow", arguments)["id"], run["id"]);
     assert_has(client.part(&run, "diff"), "+candidate-2");
     assert_has(client.part(&run, "checks"), "[exit code 0]");
     assert_eq!(merge(&client, &[&run], json!({}))["merged"], true);
-    assert_eq!((world.read("out"), world.read("README.md")), ("candidate-2\n".into(), "edited meanwhile\n".into()));
+    assert_eq!(
+        (world.read("out"), world.read("README.md")),
+        ("candidate-2\n".into(), "edited meanwhile\n".into())
+    );
 
     assert_eq!(each(&client.call("list_agents", json!({}))["agents"], "pattern"), ["best_of"]);
     let children = client.call("list_agents", json!({"run": run["id"]}));
@@ -79,7 +85,12 @@ fn a_judge_sees_the_diffs_and_checks_of_those_that_tie_and_nothing_else() {
     let variants = [says("bad"), says("two"), says("three")];
     let agent = json!({"checks": ["grep -q t out"]});
 
-    let run = play(&client, "best_of", agent.clone(), json!({"variants": variants, "judge": {"task": judge}}));
+    let run = play(
+        &client,
+        "best_of",
+        agent.clone(),
+        json!({"variants": variants, "judge": {"task": judge}}),
+    );
     assert_eq!(chosen(&run), ["candidate-3"], "{run:#}");
     assert_has(&run["detail"], "why not");
 
@@ -94,7 +105,8 @@ fn a_judge_sees_the_diffs_and_checks_of_those_that_tie_and_nothing_else() {
 #[test]
 fn best_of_can_stop_at_the_first_verified_candidate() {
     let world = World::new();
-    let agent = json!({"task": "[ $step = candidate-2 ] || sleep 600; echo x > out", "checks": ["true"]});
+    let agent =
+        json!({"task": "[ $step = candidate-2 ] || sleep 600; echo x > out", "checks": ["true"]});
     let run = play(&world.server(), "best_of", agent, json!({"stop_at_first": true}));
     assert_ended(&run, "done", "verified");
     assert_eq!(each(&run["children"], "status"), ["cancelled", "done", "cancelled"]);
@@ -121,8 +133,10 @@ fn a_run_is_no_more_verified_than_its_child() {
 #[test]
 fn each_retry_starts_clean_with_the_evidence_of_the_last_failure() {
     let world = World::new();
-    let task = "ls out; cat $notes/last-attempt $OFFSHOOT_INPUTS/agents/*/checks.json; echo $step >> out";
-    let agent = json!({"task": task, "checks": ["echo saw $(cat out); test $(cat out) = attempt-3"]});
+    let task =
+        "ls out; cat $notes/last-attempt $OFFSHOOT_INPUTS/agents/*/checks.json; echo $step >> out";
+    let agent =
+        json!({"task": task, "checks": ["echo saw $(cat out); test $(cat out) = attempt-3"]});
     let run = play(&world.server(), "retry", agent, json!({"attempts": 5}));
     assert_ended(&run, "done", "verified");
     assert_eq!(each(&run["children"], "verdict"), ["refuted", "refuted", "verified"]);
@@ -141,13 +155,21 @@ fn steps_follow_their_dependencies_and_are_checked_as_a_whole() {
     ]);
     let agent = |check: &str| json!({"inputs": {"files": ["src"]}, "write": ["src", "new"], "checks": [check]});
 
-    let refuted = play(&client, "plan_execute", agent("test ! -e new/a -o ! -e new/b"), planner(steps.clone()));
+    let refuted = play(
+        &client,
+        "plan_execute",
+        agent("test ! -e new/a -o ! -e new/b"),
+        planner(steps.clone()),
+    );
     assert_ended(&refuted, "done", "refuted");
 
     let run = play(&client, "plan_execute", agent("grep -q b src/a.rs"), planner(steps));
     assert_ended(&run, "done", "verified");
     assert_eq!(chosen(&run), ["step-a", "step-b", "step-both"]);
-    assert_eq!(world.git(&["rev-parse", &format!("{}^", run["commit"].as_str().unwrap())]), run["snapshot"]);
+    assert_eq!(
+        world.git(&["rev-parse", &format!("{}^", run["commit"].as_str().unwrap())]),
+        run["snapshot"]
+    );
     assert_eq!(merge(&client, &[&run], json!({}))["files"], json!(["new/a", "new/b", "src/a.rs"]));
     assert_eq!(world.read("src/a.rs"), "a\nb\n");
     assert_eq!(client.call("list_agents", json!({"run": run["id"]}))["agents"][0]["merged"], true);
@@ -159,7 +181,10 @@ fn a_bad_plan_is_refused_with_the_cause_and_no_step_runs() {
     let client = world.server();
     let step = |id: &str, write: &str, after: &[&str]| json!({"id": id, "task": "true", "write": [write], "depends_on": after});
     for (steps, cause) in [
-        (json!([step("a", "src/a", &["b"]), step("b", "src/b", &["a"])]), "a cycle among the steps a, b"),
+        (
+            json!([step("a", "src/a", &["b"]), step("b", "src/b", &["a"])]),
+            "a cycle among the steps a, b",
+        ),
         (json!([step("a", "**", &[])]), "wider than the caller's scope"),
         (json!([step("a", "../x", &[])]), "leaves the repository"),
         (json!([step("a", "src", &["z"])]), "which is no step"),
@@ -177,7 +202,8 @@ fn a_step_is_held_to_the_callers_scope_and_a_failed_one_ends_the_run() {
     let world = World::new();
     let client = world.server();
     let agent = json!({"write": ["src", "!src/b.rs"], "checks": ["true"]});
-    let greedy = json!({"id": "greedy", "task": "echo x | tee src/a.rs src/b.rs", "write": ["src"]});
+    let greedy =
+        json!({"id": "greedy", "task": "echo x | tee src/a.rs src/b.rs", "write": ["src"]});
     let run = play(&client, "plan_execute", agent.clone(), planner(json!([greedy])));
     assert_ended(&run, "done", "unchecked");
     assert_eq!(each(&run["observed"]["changes"], "path"), ["src/a.rs"]);
@@ -203,7 +229,8 @@ fn an_evaluator_gets_the_plan_diff_and_checks_and_bounds_the_rounds() {
         grep -q 'the plan' notes/plan && grep -q '+the plan' diff.patch && grep -q 'lines: [0-9]' notes/checks || exit 2
         grep -q +more diff.patch && ok=true || ok=false; echo "{\"approved\": $ok, \"feedback\": \"more\"}""#;
     let play = |check: &str, rounds: u32| {
-        let agent = json!({"task": generator, "checks": [format!("echo lines: $(wc -l < out); {check}")]});
+        let agent =
+            json!({"task": generator, "checks": [format!("echo lines: $(wc -l < out); {check}")]});
         let options = json!({"rounds": rounds, "planner": {"task": "echo the plan"}, "evaluator": {"task": evaluator}});
         play(&client, "plan_build_evaluate", agent, options)
     };
@@ -230,7 +257,12 @@ fn a_search_forks_the_best_and_prefers_what_passes_its_checks() {
     let agent = json!({"task": "printf ${step##*-} >> n", "checks": ["! grep 33 n"]});
     let options = json!({"width": 3, "depth": 2, "keep": 1, "score": "echo noise; cat n"});
     let run = play(&client, "search", agent.clone(), options);
-    let scores: Vec<_> = run["children"].as_array().unwrap().iter().map(|it| it["score"].as_f64().unwrap()).collect();
+    let scores: Vec<_> = run["children"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| it["score"].as_f64().unwrap())
+        .collect();
     assert_eq!(scores, [1.0, 2.0, 3.0, 31.0, 32.0, 33.0]);
     assert_ended(&run, "done", "verified");
 
@@ -252,14 +284,29 @@ fn bad_options_are_refused_with_the_cause_and_leave_nothing() {
         ("best_of", checked(), json!({"n": 17}), "`n` must be a whole number of 1 to 16"),
         ("best_of", checked(), json!({"n": 2, "variants": [{}]}), "`n` and `variants`"),
         ("best_of", json!({}), json!({}), "needs `agent.checks`"),
-        ("best_of", checked(), json!({"variants": [{}, {"backend": "nope"}]}), "in `variants[1]`, `backend`"),
+        (
+            "best_of",
+            checked(),
+            json!({"variants": [{}, {"backend": "nope"}]}),
+            "in `variants[1]`, `backend`",
+        ),
         ("best_of", checked(), json!({"variants": [{"checks": []}]}), "`checks` cannot be set"),
-        ("best_of", checked(), json!({"judge": {"fork": "full"}}), "in `judge`, `fork` cannot be set"),
+        (
+            "best_of",
+            checked(),
+            json!({"judge": {"fork": "full"}}),
+            "in `judge`, `fork` cannot be set",
+        ),
         ("best_of", checked(), json!({"judge": {}}), "in `judge`, `task` is needed"),
         ("retry", checked(), json!({"width": 2}), "`width` is no option of retry"),
         ("retry", json!({"checks": ["true"], "team": "t"}), json!({}), "`agent.team`"),
         ("retry", json!({"checks": ["true"], "wait": 1}), json!({}), "beside `pattern`"),
-        ("retry", json!({"checks": ["true"], "inputs": {"files": ["scr"]}}), json!({}), r#""inputs":{"files":["src"]}"#),
+        (
+            "retry",
+            json!({"checks": ["true"], "inputs": {"files": ["scr"]}}),
+            json!({}),
+            r#""inputs":{"files":["src"]}"#,
+        ),
         ("search", json!({}), json!({}), "search needs `score`"),
         ("search", json!({}), json!({"score": " "}), "`score` holds an empty command"),
         ("search", json!({}), json!({"score": "true", "keep": 4}), "`keep` is more than `width`"),
