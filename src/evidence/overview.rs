@@ -57,7 +57,11 @@ pub fn overview(store: &Store, record: &Record) -> Result<Overview> {
     let mut room = REPLY_BYTES.saturating_sub(text::json_size(&overview) + 1000);
     if record.workflow.is_some() {
         let children = overview.children.insert(comparison(store, record)?);
-        fit_list(children, 2, &mut room, "children (see list_agents with `run`)", &mut cut);
+        if text::json_size(children) > room / 2 {
+            children.iter_mut().for_each(|child| child.cause = None);
+            cut.push("the causes of its children's verdicts (see their own evidence)".into());
+        }
+        fit_list(children, 1, &mut room, "children (see list_agents with `run`)", &mut cut);
     }
     fit_list(&mut observed.refused_hosts, 8, &mut room, "refused hosts", &mut cut);
     fit_list(&mut observed.unknown_locations, 8, &mut room, "unknown locations", &mut cut);

@@ -76,7 +76,8 @@ impl<'a> Crew<'a> {
                 self.stop = self.stop.take().or_else(|| self.interruption());
             }
             if is_over || self.stop.is_some() {
-                self.halt()?;
+                // A replayed step must leave the children of later ones at work.
+                self.halt(|child| orders.iter().any(|it| it.step == child.step()))?;
                 let ended: Vec<_> = self.watch(orders)?.0.into_iter().flatten().collect();
                 self.note_outage(&ended);
                 if !ended.is_empty() {
@@ -154,11 +155,11 @@ impl<'a> Crew<'a> {
         })
     }
 
-    /// Cancels every child that is still at work, and waits until its work is captured.
-    pub fn halt(&self) -> Result<()> {
+    /// Cancels the children that are `meant` and still at work, and waits until their work is captured.
+    pub fn halt(&self, meant: impl Fn(&Record) -> bool) -> Result<()> {
         loop {
             let members = self.store.members(&self.run.id)?;
-            let live = members.iter().filter(|it| !it.status.has_ended());
+            let live = members.iter().filter(|it| !it.status.has_ended() && meant(it));
             let ids: Vec<_> = live.map(|it| it.id.to_string()).collect();
             if ids.is_empty() {
                 return Ok(());

@@ -93,7 +93,7 @@ impl Outcome {
 
     /// Puts the result on record and ends the run.
     pub fn conclude(mut self, crew: &mut Crew) -> Result<()> {
-        crew.halt()?;
+        crew.halt(|_| true)?;
         if let Some(stop) = crew.stop.take() {
             // Stopping at a limit takes nothing from a result that is whole and has passed.
             if stop.reason != Reason::Cancelled && self.stands(crew)? {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{assert_has, await_output, each, kill_supervisor};
+use super::{assert_has, each, kill_supervisor};
 use crate::support::programs::finish;
 use crate::support::{Client, World, eventually};
 
@@ -139,9 +139,8 @@ fn a_question_ends_the_wait_and_a_message_answers_it() {
 fn the_parent_is_told_when_everyone_waits_for_everyone() {
     let world = World::new();
     let client = world.server();
-    let b = peer(&client, "t", "b", "echo begun; sleep 2; receive");
+    let b = peer(&client, "t", "b", "sleep 2; receive");
     let a = peer(&client, "t", "a", "receive; send wake");
-    await_output(&client, &b, "begun");
 
     let card = attention(&client, &a);
     assert_eq!((&card["status"], &card["stalled"]), (&json!("running"), &json!(true)));

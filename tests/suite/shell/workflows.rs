@@ -224,8 +224,9 @@ fn a_step_is_held_to_the_callers_scope_and_a_failed_one_ends_the_run() {
 fn an_evaluator_gets_the_plan_diff_and_checks_and_bounds_the_rounds() {
     let world = World::new();
     let client = world.server();
-    let generator = "cat $notes/plan >> out; grep -h more $notes/feedback >> out; echo trust me";
-    let evaluator = r#"cd $OFFSHOOT_INPUTS; grep -rl 'trust m[e]$' . >&2 && exit 1
+    let generator =
+        "cat $notes/plan >> out; grep -h more $notes/feedback >> out; echo trust m$(echo e)";
+    let evaluator = r#"cd $OFFSHOOT_INPUTS; grep -rl 'trust m[e]' . >&2 && exit 1
         grep -q 'the plan' notes/plan && grep -q '+the plan' diff.patch && grep -q 'lines: [0-9]' notes/checks || exit 2
         grep -q +more diff.patch && ok=true || ok=false; echo "{\"approved\": $ok, \"feedback\": \"more\"}""#;
     let play = |check: &str, rounds: u32| {
