@@ -219,7 +219,7 @@ fn a_child_asks_its_parent(agent: Agent, world: World) {
 
     assert_done(&client.wait(&card));
     let request = model.last_request("child");
-    assert!(request.tool_results()[0].contains("Spaces.") && !request.contains("send_message"));
+    assert!(request.tool_results()[0].contains("Spaces.") && !request.contains("receive_messages"));
 }
 
 each_mechanism!(a_mixed_team_talks_through_a_kill, "needs the npm tools");
