@@ -18,7 +18,6 @@ const HANDOVER: Duration = Duration::from_secs(5);
 
 struct Candidate {
     id: AgentId,
-    /// A run that is resumed would do a missing child's work again.
     run: Option<AgentId>,
     age: Duration,
     /// Its caller has had what it came for.
@@ -41,7 +40,9 @@ pub(super) fn sweep(store: &Store, limits: &Cleanup, swept: &mut Swept) -> Resul
     store.for_each(|record| {
         if holds_work(&record) {
             swept.unmerged += usize::from(record.status.has_ended());
-            needed.extend(record.workflow.map(|_| record.id));
+            // A run and its children stay together, since they are listed through it.
+            needed
+                .extend(record.workflow.map(|_| record.id).or(record.membership.map(|it| it.run)));
             // A merge looks at what became of the ancestors, and a message reads those it names.
             needed.extend(record.lineage.into_iter().map(|ancestor| ancestor.id));
             needed.extend(record.inbox.into_iter().flat_map(|message| message.given.agents));

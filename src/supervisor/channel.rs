@@ -26,7 +26,7 @@ pub struct Channel {
 
 impl Channel {
     /// The name of its MCP server.
-    pub const SERVER: &str = "offshoot_channel";
+    pub const SERVER: &str = "child_channel";
 
     pub fn open(run: &Run, record: &Record, workspace: &Workspace) -> Result<Option<Self>> {
         if !run.plan.has_channel() {

@@ -26,7 +26,7 @@ fn doing(model: &Model, name: &str, command: &str) -> String {
 /// A call of one of the child's channel tools.
 fn channel(agent: Agent, tool: &str, arguments: Value) -> Step {
     let separator = if agent == Agent::Claude { "__" } else { "." };
-    Step::native(&format!("mcp__offshoot_channel{separator}{tool}"), arguments)
+    Step::native(&format!("mcp__child_channel{separator}{tool}"), arguments)
 }
 
 each_agent!(best_of_has_a_judge_who_hears_no_account);
@@ -220,6 +220,28 @@ fn a_child_asks_its_parent(agent: Agent, world: World) {
     assert_done(&client.wait(&card));
     let request = model.last_request("child");
     assert!(request.tool_results()[0].contains("Spaces.") && !request.contains("receive_messages"));
+}
+
+each_agent!(a_full_fork_asks_the_host_that_it_was_forked_from);
+fn a_full_fork_asks_the_host_that_it_was_forked_from(agent: Agent, world: World) {
+    let model = model_for(agent, &world);
+    agent.register(&world);
+    let ask = channel(agent, "ask_parent", json!({"question": "Tabs or spaces?"}));
+    let task = model.script("child", [ask, Step::say("Done.")]);
+    let spawn = json!({"task": task, "fork": "full", "inputs": {"files": []}, "wait": 60});
+    let steps = [
+        Step::offshoot("spawn_agent", spawn),
+        Step::offshoot("message_agent", json!({"id": "$ID", "text": "Always spaces."})),
+        Step::offshoot("await_agent", json!({"ids": ["$ID"], "timeout": 60})),
+        Step::say("Done."),
+    ];
+
+    agent.converse(&world, &model.script("host", steps));
+
+    let asking = object_in(model.last_request("host").tool_results()[0]);
+    assert_eq!(asking["question"], "Tabs or spaces?", "{asking}");
+    assert!(model.requests("child")[0].contains("Only for a decision"), "the tool was not offered");
+    assert!(model.last_request("child").tool_results().last().unwrap().contains("Always spaces."));
 }
 
 each_mechanism!(a_mixed_team_talks_through_a_kill, "needs the npm tools");
