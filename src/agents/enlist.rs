@@ -26,7 +26,6 @@ impl Agents {
         let mut plan = self.narrowed(cast.plan()?)?;
         let mut record: Record =
             files::load(&cast.template())?.context("the run's cast is missing")?;
-        let spare_tokens = plan.caps.admit(&store.spend(&record.account)?, 1)?;
         bound(&mut plan.budget);
         adapt(&mut plan, order);
         if let Some((tree, _)) = &order.start {
@@ -55,10 +54,9 @@ impl Agents {
                     Some((parent, store.home.agent(&parent.id))),
                     &store.home.scratch(),
                 )?;
-                let estimate =
-                    found.as_ref().map(|it| it.check_budget(spare_tokens)).transpose()?;
+                record.fork_tokens = found.as_ref().map_or(0, |it| it.tokens);
                 plan.model = found.as_ref().and_then(|it| it.mind()?.model).or(plan.model);
-                forking = found.zip(estimate);
+                forking = found;
             }
             None => {
                 let own = store.home.agent(&record.id);

@@ -20,14 +20,13 @@ use crate::{merge, supervisor};
 pub(super) struct Draft {
     pub record: Record,
     pub plan: Plan,
-    /// With its size in tokens.
-    pub forking: Option<(Forking, u64)>,
+    pub forking: Option<Forking>,
 }
 
 impl Draft {
     pub fn write_into(&mut self, agent: &AgentFiles) -> Result<()> {
-        if let Some((forking, estimate)) = self.forking.take() {
-            self.plan.heritage = forking.hand_over(agent, self.plan.model.as_deref(), estimate)?;
+        if let Some(forking) = &self.forking {
+            self.plan.heritage = forking.hand_over(agent, self.plan.model.as_deref())?;
         }
         agent.save_plan(&self.plan)
     }
@@ -116,7 +115,7 @@ impl Agents {
             source,
             &store.home.scratch(),
         )?;
-        let estimate = forking.as_ref().map(|it| it.check_budget(spare_tokens)).transpose()?;
+        forking.iter().try_for_each(|it| it.check_budget(spare_tokens))?;
         if let Some(mind) =
             forking.as_ref().and_then(Forking::mind).filter(|_| args.model.is_none())
             && (args.fork == Fork::Full || plan.model.is_none())
@@ -132,6 +131,7 @@ impl Agents {
         let task = Message { kind: MessageKind::Task, text: args.task.clone(), given };
         let mut record = Record::new(AgentId::generate()?, &plan, snapshot, task);
         (record.name, record.team, record.account) = (args.name.clone(), team, account);
+        record.fork_tokens = forking.as_ref().map_or(0, |it| it.tokens);
         if let Some(spawner) = spawner.map(|it| it.record) {
             (record.origin, record.spawners) =
                 (spawner.origin, [spawner.spawners, vec![spawner.id]].concat());
@@ -144,7 +144,7 @@ impl Agents {
             plan.from = Some(from.id);
         }
         self.patron()?.adopt(&store.home, &mut record);
-        Ok(Draft { record, plan, forking: forking.zip(estimate) })
+        Ok(Draft { record, plan, forking })
     }
 
     /// Puts a child on record and starts its supervisor.
@@ -186,6 +186,7 @@ impl Agents {
             }
         };
         given::check_diff(plan, &given, &snapshot, &plan.files)?;
+        self.check_subject(plan, &given)?;
         Ok((snapshot, given))
     }
 
@@ -197,8 +198,12 @@ impl Agents {
         files::create_private_dir(&agent.0)?;
         let tenure = Tenure::try_take(&agent)?;
         draft.write_into(&agent)?;
-        let Draft { record, plan, .. } = draft;
+        let Draft { record, plan, forking } = draft;
         plan.repository.keep(&format!("{}/snapshot", record.id), &record.snapshot)?;
+        // Calls that came together have each been admitted without knowing of the others.
+        let _turn = files::lock(&store.home.lock("enrolment"))?;
+        let spare_tokens = plan.caps.admit(&store.spend(&record.account)?, 1)?;
+        forking.iter().try_for_each(|it| it.check_budget(spare_tokens))?;
         Ok(store.insert(record, &plan.repository.common_dir, key)?.then_some(tenure).flatten())
     }
 

@@ -86,7 +86,7 @@ impl Agents {
         (record.id, record.name, record.inbox) = (id.clone(), args.name.clone(), Vec::new());
         (record.status, record.deadline) = (Status::Running, deadline(recipe.time()));
         // Its usage is its children's, which the caps count already.
-        record.account = String::new();
+        (record.account, record.fork_tokens) = (id.to_string(), 0);
         record.workflow = Some(Workflow::new(args.pattern, record.lineage.len()));
         Ok(Draft { record, plan, forking: None })
     }
@@ -107,7 +107,10 @@ impl Agents {
                 let remedy = "To steer one of its children, get their ids from collect_evidence";
                 bail!(refuse("is running, and has asked nothing", remedy));
             };
-            self.message(&MessageArgs { id: asker.id.to_string(), ..args.clone() })?;
+            self.message(
+                &MessageArgs { id: asker.id.to_string(), ..args.clone() },
+                &Call::direct(),
+            )?;
             return self.card_after(id.clone(), None, &Call::direct()).map(Some);
         }
         if run.status == Status::Done {

@@ -3,7 +3,7 @@
 use anstyle::Style;
 use serde_json::Value;
 
-use super::exit::reword;
+use super::exit::{Exit, reword};
 use super::screen::{ACCENT, BAD, BOLD, DIM, GOOD, PLAIN, Screen, WARN, one_line};
 use crate::evidence::SHELL_TOOL;
 use crate::request::replies::{
@@ -122,11 +122,12 @@ pub fn evidence(screen: &mut Screen, child: &Overview) {
     }
     let Card { id, status, changed, merged, .. } = &child.card;
     if *changed > 0 && !merged && status.has_ended() {
-        let next = match child.card.verdict {
-            Some(Verdict::Refuted) if child.children.is_some() => "offshoot show CHILD".into(),
-            Some(Verdict::Refuted) => format!("offshoot message {id} TEXT"),
-            _ if *status != Status::Done => format!("offshoot message {id} TEXT"),
-            _ => format!("offshoot merge {id}"),
+        let next = match Exit::of(child) {
+            Exit::Success => format!("offshoot merge {id}"),
+            _ if child.children.is_some() && *status == Status::Done => {
+                "offshoot show CHILD".into()
+            }
+            _ => format!("offshoot message {id} TEXT"),
         };
         screen.end().line(DIM, format!("Next: offshoot diff {id}, {next}"));
     }

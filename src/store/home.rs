@@ -231,6 +231,11 @@ impl AgentFiles {
         self.0.join("recipe.json")
     }
 
+    /// For a run: a directory like this one for each kind of its children.
+    pub fn casts(&self) -> PathBuf {
+        self.0.join("casts")
+    }
+
     /// In a run's cast: the record that each of its children starts as.
     pub fn template(&self) -> PathBuf {
         self.0.join("template.json")

@@ -80,7 +80,8 @@ pub fn finish(store: &Store, id: &AgentId, failure: Option<Failure>) -> Result<b
             Some(Failure { reason: Reason::Cancelled, .. }) => Status::Cancelled,
             Some(_) => Status::Failed,
         };
-        (record.failure, record.ended_at, record.waiting) = (failure, Some(os::now()), None);
+        (record.failure, record.ended_at, record.paused) = (failure, Some(os::now()), None);
+        record.waiting = None;
         let (verdict, cause) = evidence::judge(&plan, record, &observed);
         (record.verdict, record.cause) = (Some(verdict), cause);
         true

@@ -64,7 +64,7 @@ impl Order {
 impl Cast {
     /// Where its plan and conversation are kept, laid out as a child's are.
     pub fn files(self, run: &AgentFiles) -> AgentFiles {
-        AgentFiles(run.0.join("casts").join(self.field()))
+        AgentFiles(run.casts().join(self.field()))
     }
 
     /// The argument that describes it.

@@ -149,7 +149,8 @@ impl<'a> Crew<'a> {
         let word = self.run.workflow.as_ref().and_then(|it| it.message.clone());
         let text = word.filter(|_| plan.has_channel()).unwrap_or_else(|| prompt::CARRY_ON.into());
         let id = child.id.to_string();
-        self.agents.message(&MessageArgs { id, text, inputs: None, rebase: false })?;
+        self.agents
+            .message(&MessageArgs { id, text, inputs: None, rebase: false }, &Call::direct())?;
         self.store.update(&child.id, |record| {
             record.membership.iter_mut().for_each(|it| it.restart(child));
         })

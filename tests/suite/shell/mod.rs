@@ -2,6 +2,7 @@
 
 mod checks;
 mod cleanup;
+mod denials;
 mod evidence;
 #[cfg(target_os = "linux")]
 mod faults;
@@ -21,6 +22,7 @@ mod schemas;
 mod snapshot;
 mod submodules;
 mod teams;
+mod transcripts;
 mod workflows;
 
 use std::collections::BTreeMap;

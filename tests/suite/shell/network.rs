@@ -1,9 +1,7 @@
 //! What a sandbox can reach. Every server here is the test's own, on loopback; names under `.test`
 //! exist only in the test's stand-in for the user's proxy.
 
-use std::io::ErrorKind;
-use std::net::{TcpListener, UdpSocket};
-use std::os::unix::net::UnixListener;
+use std::net::TcpListener;
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
@@ -99,6 +97,62 @@ fn allowed_hosts_go_through_the_users_proxy_and_its_login_stays_outside(world: W
     assert_has(&refused[0]["remedy"], "allow.network");
 }
 
+each_mechanism!(a_tunnel_that_the_users_proxy_refuses_carries_nothing_more, "needs the npm tools");
+fn a_tunnel_that_the_users_proxy_refuses_carries_nothing_more(world: World) {
+    use std::io::{BufRead, BufReader, Write};
+
+    // Like a real proxy, this one keeps the connection for another request.
+    let upstream = TcpListener::bind("127.0.0.1:0").unwrap();
+    world.env("HTTPS_PROXY", format!("http://{}", upstream.local_addr().unwrap()));
+    let asked = std::thread::spawn(move || {
+        let (stream, _) = upstream.accept().unwrap();
+        let mut lines: Vec<_> = BufReader::new(&stream)
+            .lines()
+            .map_while(Result::ok)
+            .inspect(|line| {
+                if line.is_empty() {
+                    let _ = (&stream)
+                        .write_all(b"HTTP/1.1 502 Bad Gateway\r\nContent-Length: 0\r\n\r\n");
+                }
+            })
+            .collect();
+        lines.retain(|line| !line.is_empty());
+        lines
+    });
+    world.settings("always.network = ['allowed.test']");
+    let script = r"import net from 'net';
+        const proxy = net.connect(new URL(process.env.HTTPS_PROXY).port, '127.0.0.1');
+        const ask = host => proxy.write(`CONNECT ${host}:443 HTTP/1.1\r\n\r\n`);
+        proxy.on('error', () => {}).once('data', answer => {
+            console.log(`${answer}`.split(' ')[1]); ask('other.test'); proxy.end(); });
+        ask('allowed.test');";
+    assert_eq!(world.server().run(json!({"task": node(&world, script)}))["summary"], "502");
+    assert_eq!(asked.join().unwrap(), ["CONNECT allowed.test:443 HTTP/1.1"]);
+}
+
+#[cfg(target_os = "linux")]
+each_mechanism!(a_pair_of_sockets_sends_to_no_other, "needs Perl");
+#[cfg(target_os = "linux")]
+fn a_pair_of_sockets_sends_to_no_other(world: World) {
+    let path = world.root.join("socket");
+    let socket = std::os::unix::net::UnixDatagram::bind(&path).unwrap();
+    socket.set_nonblocking(true).unwrap();
+    let task = format!(
+        "perl -MSocket -e 'print q(datagrams, ) if socketpair(A, B, AF_UNIX, SOCK_DGRAM, 0);
+            send(A, 1, 0, pack_sockaddr_un(shift));
+            print q(streams) if socketpair(C, D, AF_UNIX, SOCK_STREAM, 0)' {}",
+        path.display()
+    );
+    world.sh(&task);
+    assert_eq!(socket.recv(&mut [0]).unwrap(), 1, "outside, the probe gets through");
+    let client = world.server();
+    let card = client.run(json!({"task": task}));
+    // Only the newest Landlock judges where a datagram goes, so under it there is no such pair.
+    let has_mounts = client.evidence(&card)["context"]["sandbox"] == "bubblewrap";
+    assert_eq!(card["summary"], if has_mounts { "datagrams, streams" } else { "streams" });
+    assert_eq!(socket.recv(&mut [0]).unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
+}
+
 each_mechanism!(a_check_that_was_refused_a_host_is_unchecked, "needs curl");
 fn a_check_that_was_refused_a_host_is_unchecked(world: World) {
     let _upstream = Site::upstream(&world);
@@ -132,8 +186,10 @@ fn registries_stands_for_the_usual_package_hosts() {
 each_mechanism!(other_sockets_are_out_of_reach, "needs the npm tools");
 #[cfg(target_os = "linux")]
 fn other_sockets_are_out_of_reach(world: World) {
+    use std::io::ErrorKind;
+    use std::net::UdpSocket;
     use std::os::linux::net::SocketAddrExt;
-    use std::os::unix::net::SocketAddr;
+    use std::os::unix::net::{SocketAddr, UnixListener};
 
     // Even in a directory that the child may read.
     let (shared, name) = (world.root.join("shared"), world.root.display().to_string());
@@ -159,7 +215,8 @@ fn other_sockets_are_out_of_reach(world: World) {
     let task = node(&world, &script);
     assert_eq!(world.sh(&task), "reached\nreached\nreached", "outside, the probe gets through");
     [&by_path, &by_name].iter().for_each(|it| drop(it.accept().unwrap()));
-    (tcp.accept().unwrap(), udp.recv(&mut [0]).unwrap());
+    tcp.accept().unwrap();
+    udp.recv(&mut [0]).unwrap();
 
     let card = world.server().run(json!({"task": task}));
     assert_eq!(card["summary"], "no\nno\nno", "{card}");
