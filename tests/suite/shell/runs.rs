@@ -10,8 +10,8 @@ use crate::support::{Client, World, eventually};
 fn child(client: &Client, run: &Value, step: &str) -> Value {
     let mut found = Value::Null;
     eventually(step, || {
-        found =
-            client.call("list_agents", json!({"run": run["id"], "name": step}))["agents"][0].take();
+        found = client.call("list_agents", json!({"run": run["id"], "name": step}))["agents"][0]
+            .clone();
         !found.is_null()
     });
     found
