@@ -81,6 +81,7 @@ pub fn finish(store: &Store, id: &AgentId, failure: Option<Failure>) -> Result<b
             Some(_) => Status::Failed,
         };
         (record.failure, record.ended_at, record.paused) = (failure, Some(os::now()), None);
+        record.waiting = None;
         let (verdict, cause) = evidence::judge(&plan, record, &observed);
         (record.verdict, record.cause) = (Some(verdict), cause);
         true

@@ -80,7 +80,7 @@ impl Run<'_> {
             self.store.update(self.id, |record| {
                 (record.status, record.paused) = (Status::Queued, Some(note))
             })?;
-            self.tenure.flash(&self.agent)?;
+            self.vigil.beacon.flash()?;
             while self.pause().is_some() {
                 fifo::wait_for_any([&self.vigil.bell], Duration::from_secs(1))?;
                 self.vigil.bell.drain();

@@ -21,7 +21,7 @@ impl Run<'_> {
             let Some(previous) = ahead.last().filter(|_| ahead.len() >= self.plan.max_running)
             else {
                 store.update(self.id, |record| record.status = Status::Running)?;
-                return self.tenure.flash(&self.agent);
+                return vigil.beacon.flash();
             };
             // Behind another that waits, only its start matters. So one end wakes one waiter.
             let (record, beacon) = watch(store, previous)?;

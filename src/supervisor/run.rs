@@ -15,7 +15,7 @@ use crate::os::files;
 use crate::request::Plan;
 use crate::request::replies::{Check, Reason, Status, Usage};
 use crate::sandbox::Sandbox;
-use crate::store::{AgentFiles, AgentId, Failure, Store, Tenure};
+use crate::store::{AgentFiles, AgentId, Failure, Store};
 use crate::text;
 use crate::workspace::{Lease, Order, Purpose};
 
@@ -24,7 +24,6 @@ pub struct Run<'a> {
     pub(super) id: &'a AgentId,
     pub(super) agent: AgentFiles,
     pub(super) vigil: &'a Vigil<'a>,
-    pub(super) tenure: &'a mut Tenure,
     pub(super) plan: Plan,
     /// Kept from turn to turn, so that a repair builds warm.
     pub(super) site: Option<(Lease, Sandbox)>,
@@ -36,19 +35,12 @@ pub struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    pub fn new(
-        store: &'a Store,
-        id: &'a AgentId,
-        plan: Plan,
-        vigil: &'a Vigil,
-        tenure: &'a mut Tenure,
-    ) -> Self {
+    pub fn new(store: &'a Store, id: &'a AgentId, plan: Plan, vigil: &'a Vigil) -> Self {
         Self {
             store,
             id,
             agent: store.home.agent(id),
             vigil,
-            tenure,
             site: None,
             script: PathBuf::new(),
             time_left: plan.budget.time,

@@ -17,10 +17,13 @@ mod refusals;
 mod repositories;
 mod reuse;
 mod rights;
+mod runs;
 mod schemas;
 mod snapshot;
 mod submodules;
+mod teams;
 mod transcripts;
+mod workflows;
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
@@ -98,7 +101,7 @@ fn supervisors_of(card: &Value) -> Vec<rustix::process::Pid> {
     processes_with(&format!("offshoot supervise {}", card["id"].as_str().unwrap()))
 }
 
-fn kill_supervisor(card: &Value) {
+pub fn kill_supervisor(card: &Value) {
     for pid in supervisors_of(card) {
         let _ = rustix::process::kill_process(pid, rustix::process::Signal::KILL);
     }
