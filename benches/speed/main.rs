@@ -13,6 +13,7 @@ mod builds;
 mod corpus;
 mod features;
 mod footprint;
+mod history;
 mod hosts;
 mod spawning;
 mod workflows;
@@ -33,8 +34,12 @@ const FOR_EACH_REPOSITORY: [Group; 5] = [
 
 fn main() {
     let words: Vec<_> = std::env::args().skip(1).filter(|it| !it.starts_with('-')).collect();
-    let once: [(&str, fn()); 3] =
-        [("footprint", footprint::all), ("forks", features::forks), ("cargo", builds::cargo)];
+    let once: [(&str, fn()); 4] = [
+        ("footprint", footprint::all),
+        ("forks", features::forks),
+        ("history", history::all),
+        ("cargo", builds::cargo),
+    ];
     let is_group = |word: &&String| {
         FOR_EACH_REPOSITORY
             .iter()

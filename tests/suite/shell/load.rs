@@ -94,45 +94,6 @@ fn many_children_from_four_servers_all_end_right() {
 }
 
 #[test]
-#[ignore = "compares times"]
-fn ten_thousand_children_on_record_slow_nothing_down() {
-    let worlds = [World::new(), World::new()];
-    let clients = worlds.each_ref().map(World::server);
-    // The short history is one page, so that both replies are as long.
-    for ((world, client), count) in worlds.iter().zip(&clients).zip([31, 10_000]) {
-        client.run(json!({"task": "echo x > made"}));
-        let sql = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?)
-            INSERT INTO agents (id, repository, record)
-            SELECT 'b' || i, repository, json_set(record, '$.id', 'b' || i, '$.account', 'c' || (i / 50))
-            FROM n, agents WHERE seq = 1";
-        database(world).execute(sql, [count]).unwrap();
-        world.sh(&format!(
-            "seq -f 'b%g' {count} > ../ids; (cd ../state/agents; xargs mkdir < ../../ids)
-            sed \"s|.*|create refs/offshoot/&/result $(git rev-parse HEAD)|\" ../ids | git update-ref --stdin"
-        ));
-    }
-    let mut samples = [(); 4].map(|()| Vec::new());
-    for _ in 0..41 {
-        for (side, client) in clients.iter().enumerate() {
-            samples[side].push(timed(|| client.call("list_agents", json!({}))).1);
-            let (card, time) = timed(|| client.spawn(json!({"task": "true"})));
-            samples[2 + side].push(time);
-            client.wait(&card);
-        }
-    }
-    let [list, long_list, spawn, long_spawn] = samples.map(|mut times| {
-        times.sort();
-        times[times.len() / 2]
-    });
-    println!(
-        "list_agents {list:.1?} and {long_list:.1?}; spawn_agent {spawn:.1?} and {long_spawn:.1?}"
-    );
-    let [peak, long_peak] = clients.each_ref().map(|it| peak_megabytes(it.pid()));
-    println!("peak memory {peak} MB and {long_peak} MB");
-    assert!(long_list < list.mul_f64(1.5) && long_spawn < spawn.mul_f64(1.5));
-}
-
-#[test]
 fn input_over_each_limit_is_refused_quickly_under_a_memory_cap() {
     let world = World::new();
     let client = capped_server(&world);

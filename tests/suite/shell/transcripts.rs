@@ -192,45 +192,30 @@ fn forks_that_together_exceed_the_cap_are_refused_before_launch() {
 }
 
 #[test]
-#[ignore = "compares times"]
-fn the_caller_is_found_quickly_among_five_thousand_transcripts() {
+fn the_caller_is_found_among_five_thousand_transcripts() {
     for host in [Agent::Claude, Agent::Codex] {
-        let [few, many] = [1, 5000].map(|count| {
-            let world = world_with_echo();
-            for number in 1..count {
-                let mut other =
-                    Transcript::create(host, &world, 1 + number % 100, &format!("t{number}"));
-                // The latest are the ones that a search would read.
-                other.chatter(if number <= 64 { 2 } else { 0 });
-                other.call("another");
-                backdate(&other.path, 60 + number as u64);
-            }
-            let (client, mut own) = (world.server(), Transcript::create(host, &world, 0, "caller"));
-            let mut times = [(); 9].map(|()| {
-                let call = format!("call-{}", own.rows);
-                own.say("user", &format!("before-{call}"));
-                let (card, time) = std::thread::scope(|scope| {
-                    if host == Agent::Claude {
-                        // Claude Code writes the call's row a moment after it has made the call.
-                        scope.spawn(|| {
-                            std::thread::sleep(Duration::from_millis(50));
-                            own.call(&call);
-                        });
-                    } else {
-                        own.call(&call);
-                    }
-                    timed(|| call_as(&client, &meta(host, &call), "spawn_agent", last_turn(0)))
+        let world = world_with_echo();
+        for number in 1..5000 {
+            let mut other =
+                Transcript::create(host, &world, 1 + number % 100, &format!("t{number}"));
+            other.call("another");
+            backdate(&other.path, 60 + number as u64);
+        }
+        let (client, mut own) = (world.server(), Transcript::create(host, &world, 0, "caller"));
+        own.say("user", "the right one");
+        let card = std::thread::scope(|scope| {
+            if host == Agent::Claude {
+                // Claude Code writes the call's row a moment after it has made the call.
+                scope.spawn(|| {
+                    std::thread::sleep(Duration::from_millis(50));
+                    own.call("the-call");
                 });
-                assert_has(client.part(&client.wait(&card), "result"), &format!("before-{call}"));
-                time
-            });
-            times.sort();
-            times[times.len() / 2]
+            } else {
+                own.call("the-call");
+            }
+            call_as(&client, &meta(host, "the-call"), "spawn_agent", last_turn(0))
         });
-        println!(
-            "{host:?}: a fork's spawn takes {few:.0?} with 1 transcript, {many:.0?} with 5000"
-        );
-        assert!(many < 2 * few + Duration::from_millis(500));
+        assert_has(client.part(&client.wait(&card), "result"), "the right one");
     }
 }
 
