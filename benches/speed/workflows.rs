@@ -120,12 +120,82 @@ fn plan_execute_by_hand(parent: &Parent, mark: &str) -> Vec<Value> {
     }))
 }
 
+const PLANNER: &str = "echo Make one good file.";
+/// Approves the last round, and no other.
+fn evaluator() -> String {
+    format!(
+        r#"[ $(wc -l < made) = {CHILDREN} ] && ok=true || ok=false; echo "{{\"approved\": $ok, \"feedback\": \"More.\"}}""#
+    )
+}
+
+/// Adds a line to what the last one left.
+fn builder(mark: &str) -> Value {
+    agent("echo good $mark $(cat $OFFSHOOT_INPUTS/notes/step) >> made", mark)
+}
+
+fn plan_build_evaluate(parent: &Parent, mark: &str) -> Vec<Value> {
+    let run = json!({
+        "pattern": "plan_build_evaluate", "agent": builder(mark), "rounds": CHILDREN,
+        "planner": {"task": PLANNER}, "evaluator": {"task": evaluator()},
+    });
+    vec![parent.finish("run_workflow", run)]
+}
+
+fn plan_build_evaluate_by_hand(parent: &Parent, mark: &str) -> Vec<Value> {
+    let read_only = |task: &str| json!({"task": task, "write": [], "fork": "fresh", "backend": "shell", "inputs": {"files": ["**"]}});
+    let plan = parent.finish("spawn_agent", read_only(PLANNER))["summary"].take();
+    let (mut built, mut feedback) = (Value::Null, json!("None yet."));
+    for round in 1..=CHILDREN {
+        let mut spawn = builder(mark);
+        spawn["inputs"]["notes"] =
+            json!({"step": format!("generator-{round}"), "plan": plan, "feedback": feedback});
+        spawn["from"] = built["id"].take();
+        built = parent.finish("spawn_agent", spawn);
+        let mut spawn = read_only(&evaluator());
+        spawn["from"] = built["id"].clone();
+        spawn["inputs"]["agents"] = json!([built["id"]]);
+        spawn["inputs"]["notes"] = json!({"plan": plan});
+        feedback = parent.finish("spawn_agent", spawn)["summary"].take();
+    }
+    vec![built]
+}
+
+const DEPTH: usize = 2;
+/// The second branch of each level scores best.
+const SCORE: &str = "grep -c -- -2$ made || true";
+
+fn search(parent: &Parent, mark: &str) -> Vec<Value> {
+    let run = json!({"pattern": "search", "agent": builder(mark), "score": SCORE, "width": CHILDREN / DEPTH, "depth": DEPTH});
+    vec![parent.finish("run_workflow", run)]
+}
+
+fn search_by_hand(parent: &Parent, mark: &str) -> Vec<Value> {
+    // The score is a second check, whose output is in the evidence.
+    let score = |card: &Value| {
+        let evidence = parent.call("collect_evidence", json!({"id": card["id"]}));
+        let output = evidence["observed"]["checks"][1]["output"].as_str().unwrap();
+        output.trim().parse::<u32>().unwrap()
+    };
+    vec![(1..=DEPTH).fold(Value::Null, |best, level| {
+        let branches = parent.spawn_all((1..=CHILDREN / DEPTH).map(|branch| {
+            let mut spawn = builder(mark);
+            spawn["checks"] = json!([spawn["checks"][0], SCORE]);
+            spawn["inputs"]["notes"] = json!({"step": format!("level-{level}-{branch}")});
+            spawn["from"] = best["id"].clone();
+            spawn
+        }));
+        branches.into_iter().max_by_key(score).unwrap()
+    })]
+}
+
 pub fn all(corpus: &Corpus) {
     type Way = fn(&Parent, &str) -> Vec<Value>;
-    let patterns: [(&str, Way, Way); 3] = [
+    let patterns: [(&str, Way, Way); 5] = [
         ("best_of", best_of, best_of_by_hand),
         ("retry", retry, retry_by_hand),
         ("plan_execute", plan_execute, plan_execute_by_hand),
+        ("plan_build_evaluate", plan_build_evaluate, plan_build_evaluate_by_hand),
+        ("search", search, search_by_hand),
     ];
     for (pattern, as_a_run, by_hand) in patterns {
         let [ours, theirs] = [("r", as_a_run), ("h", by_hand)].map(|(side, way)| {

@@ -5,6 +5,7 @@ use anyhow::Result;
 
 use super::Agents;
 use crate::os::fifo::Fifo;
+use crate::request::replies::Status;
 use crate::store::{Record, Store, Wait};
 use crate::supervisor;
 
@@ -15,7 +16,11 @@ const MAX_OVERLAPS: usize = 5;
 pub(super) fn situate(store: &Store, record: &mut Record) -> Result<Vec<Fifo>> {
     let list = || match (&record.team, &record.workflow) {
         _ if record.status.has_ended() => Ok(Vec::new()),
-        (Some(team), _) if record.waiting == Some(Wait::Peers) => store.team(&team.key),
+        (Some(team), _)
+            if record.waiting == Some(Wait::Peers) || record.status == Status::Queued =>
+        {
+            store.team(&team.key)
+        }
         (_, Some(_)) => store.members(&record.id),
         _ => Ok(Vec::new()),
     };

@@ -1,6 +1,6 @@
 //! Starting one of a run's children, as a copy of its cast.
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 
 use super::Agents;
 use super::spawn::Draft;
@@ -8,8 +8,9 @@ use crate::context::Forking;
 use crate::git::Oid;
 use crate::host::Caller;
 use crate::os::{self, files};
+use crate::request::replies::Reason;
 use crate::request::{Budget, Fork, Inputs, Plan};
-use crate::store::{AgentId, Membership, Record};
+use crate::store::{AgentId, Failure, Membership, Record};
 use crate::workflow::{Cast, Order};
 
 impl Agents {
@@ -57,14 +58,31 @@ impl Agents {
                 record.fork_tokens = found.as_ref().map_or(0, |it| it.tokens);
                 plan.model = found.as_ref().and_then(|it| it.mind()?.model).or(plan.model);
                 forking = found;
+                self.check_affordable(&record, &plan)?;
             }
             None => {
+                self.check_affordable(&record, &plan)?;
                 let own = store.home.agent(&record.id);
                 files::copy_tree(&cast.0, &own.0)?;
                 std::fs::remove_file(own.template())?;
             }
         }
         self.commence(Draft { record, plan, forking }, None)
+    }
+
+    /// A fork pays for its whole conversation in its first request, before any limit can stop it.
+    fn check_affordable(&self, child: &Record, plan: &Plan) -> Result<()> {
+        let spare = plan.caps.admit(&self.store()?.spend(&child.account)?, 1)?;
+        let (room, name) = match plan.budget.tokens {
+            Some(share) if share < spare => (share, "its share of `limits.tokens`"),
+            _ => (spare, "what `max_tokens` leaves this parent"),
+        };
+        let (step, tokens) = (child.step(), child.fork_tokens);
+        if tokens > room {
+            let detail = format!("{step} would fork about {tokens} tokens, over {name} ({room})");
+            bail!(Failure::new(Reason::Budget, detail));
+        }
+        Ok(())
     }
 }
 

@@ -15,13 +15,20 @@ use crate::request::arguments::MessageArgs;
 use crate::request::replies::Card;
 use crate::request::{Inputs, Plan};
 use crate::sandbox::{HostRule, expand_host_groups};
-use crate::store::{AgentFiles, Message, MessageKind, Record, Store, Tenure, Wait};
+use crate::store::{AgentFiles, Membership, Message, MessageKind, Record, Store, Tenure, Wait};
 use crate::workspace::{Captured, Workspace};
 use crate::{evidence, merge, supervisor};
 
 const MAX_QUEUED_BYTES: usize = 8 << 20;
 /// A longer answer comes as a message, since the CLIs cut a long tool result.
 const MAX_ANSWER_BYTES: usize = 16_000;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sender {
+    Parent,
+    /// The run that the child belongs to.
+    Run,
+}
 
 impl Agents {
     pub fn message(&self, args: &MessageArgs, call: &Call) -> Result<Card> {
@@ -31,8 +38,12 @@ impl Agents {
         for planned in files::children(&agent.casts()).map(AgentFiles).chain([agent]) {
             self.check_sender(&record, &planned.plan()?, &call.caller)?;
         }
+        self.deliver(args, Sender::Parent)
+    }
+
+    pub fn deliver(&self, args: &MessageArgs, sender: Sender) -> Result<Card> {
         loop {
-            if let Some(card) = self.try_message(args)? {
+            if let Some(card) = self.try_message(args, sender)? {
                 return Ok(card);
             }
             std::thread::sleep(Duration::from_millis(5));
@@ -58,7 +69,7 @@ impl Agents {
     }
 
     /// `None` while its supervisor is on its way out, or another message is resuming it.
-    fn try_message(&self, args: &MessageArgs) -> Result<Option<Card>> {
+    fn try_message(&self, args: &MessageArgs, sender: Sender) -> Result<Option<Card>> {
         let inputs = Inputs::from(args.inputs.clone().unwrap_or_default());
         given::check_text("text", &args.text, &inputs)?;
         let (store, record) = (self.store()?, self.find("id", &args.id)?);
@@ -94,6 +105,7 @@ impl Agents {
         rescue(store, &store.get(id)?)?;
 
         let mut record = store.get(id)?;
+        record.membership = membership_on_resuming(store, &record, sender)?;
         if args.rebase {
             merge::rebase(store, &plan, &mut record)?;
         }
@@ -166,6 +178,15 @@ impl Agents {
 /// answers its question, if it has one.
 fn enqueue(store: &Store, record: &Record, message: Message, is_plain: bool) -> Result<bool> {
     store.update(&record.id, |record| {
+        // A late or repeated answer cannot be told from a script.
+        if record.backend.is_script() && record.has_asked && record.question().is_none() {
+            let problem = format!(
+                "child {} is not waiting for an answer, and a script that has asked takes no other text",
+                record.id
+            );
+            let remedy = "To run another script on its files, spawn a child `from` it";
+            bail!(Refusal::new(Code::WrongState, problem, remedy));
+        }
         if record.status.has_ended() {
             return Ok(false);
         }
@@ -198,6 +219,27 @@ fn enqueue(store: &Store, record: &Record, message: Message, is_plain: bool) -> 
         }
         Ok(true)
     })?
+}
+
+/// A run's later steps, scores and approvals rest on what its ended children left. So only the run
+/// resumes one while it goes on, and it cannot go on once another has.
+fn membership_on_resuming(
+    store: &Store,
+    child: &Record,
+    sender: Sender,
+) -> Result<Option<Membership>> {
+    let Some(mut membership) = child.membership.clone() else { return Ok(None) };
+    if sender == Sender::Run {
+        membership.restart(child);
+    } else if store.find(membership.run.as_str())?.is_some_and(|run| !run.status.has_ended()) {
+        let problem =
+            format!("child {} has ended, and run {} is using its work", child.id, membership.run);
+        let remedy = "Spawn a child `from` it, or wait for the run";
+        bail!(Refusal::new(Code::WrongState, problem, remedy));
+    } else {
+        membership.has_left = true;
+    }
+    Ok(Some(membership))
 }
 
 /// Tries again to capture a workspace that was left because its capture failed.

@@ -24,6 +24,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 
 use anyhow::{Result, bail, ensure};
 
+pub use message::Sender;
 pub use review::Review;
 pub use ticket::{Ticket, TicketState};
 pub use view::{Listed, Position};

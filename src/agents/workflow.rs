@@ -12,10 +12,10 @@ use crate::host::Caller;
 use crate::os::{self, files};
 use crate::refusal::{Code, Refusal};
 use crate::request::arguments::MessageArgs;
-use crate::request::replies::{Card, Status};
+use crate::request::replies::{Card, Reason, Status};
 use crate::request::workflow::WorkflowArgs;
 use crate::request::{Fork, SpawnArgs};
-use crate::store::{AgentFiles, AgentId, Record, Tenure, Workflow};
+use crate::store::{AgentFiles, AgentId, Failure, Membership, Record, Tenure, Workflow};
 use crate::supervisor;
 use crate::workflow::{Cast, Casting, Recipe};
 
@@ -54,20 +54,33 @@ impl Agents {
         caller: &Caller,
     ) -> Result<Draft> {
         let (casting, files) = (Casting(args), self.store()?.home.agent(id));
-        let cast = |cast: Cast, snapshot| {
+        let mut forked_tokens = 0;
+        let mut cast = |cast: Cast, snapshot| {
             let draft = || {
                 let args = casting.arguments(cast, recipe)?;
                 given::check_text("task", &args.task, &args.inputs)?;
                 self.draft(&args, repository.clone(), caller, snapshot)
             };
             let mut draft = draft().map_err(|error| cast.blame(error))?;
+            // Children that start together must be affordable together.
+            let Draft { record, plan, forking } = &draft;
+            let (spend, copies) = (self.store()?.spend(&record.account)?, recipe.copies(cast));
+            let spare = plan.caps.admit(&spend, 1)?.saturating_sub(forked_tokens);
+            if let Some(forking) = forking.as_ref().filter(|_| copies > 0) {
+                forking.check_budget(spare / copies).map_err(|error| cast.blame(error))?;
+                forked_tokens += forking.tokens * copies;
+            }
             casting.appoint(cast, &mut draft.plan);
             keep_cast(&mut draft, &cast.files(&files))?;
             anyhow::Ok(draft)
         };
-        let Draft { mut record, plan, .. } = cast(Cast::Worker, None)?;
+        let Draft { mut record, mut plan, .. } = cast(Cast::Worker, None)?;
         for other in recipe.other_casts() {
-            cast(other, Some(record.snapshot.clone()))?;
+            let other = cast(other, Some(record.snapshot.clone()))?.plan;
+            // If any of its children may write, a run that changes nothing is not verified.
+            if plan.writable().is_empty() {
+                plan.write = Some(other.writable().clone());
+            }
         }
         if let Some(score) = args.score.as_ref().map(std::slice::from_ref) {
             given::check_commands("score", score).map_err(without_corrections)?;
@@ -119,8 +132,24 @@ impl Agents {
         if args.inputs.as_ref().is_some_and(|it| !it.is_empty()) {
             bail!(refuse("takes no more `inputs`", "Leave them out").unset("inputs"));
         }
+        let members = store.members(id)?;
+        let any = |is: fn(&Membership) -> bool| {
+            members.iter().find(|it| it.membership.as_ref().is_some_and(is))
+        };
+        if let Some(child) = any(|it| it.has_left) {
+            let state = format!("cannot go on, since {} was resumed without it", child.id);
+            bail!(refuse(&state, "Start a new run `from` that child"));
+        }
+        let is_final = |it: &Failure| {
+            matches!(it.reason, Reason::Rejected | Reason::Conflict | Reason::InvalidResult)
+        };
+        if run.failure.as_ref().is_some_and(is_final) && any(|it| it.is_halted).is_none() {
+            bail!(refuse("has no step left to take", "Start a new run `from` it"));
+        }
         let files = store.home.agent(id);
         let Some(tenure) = Tenure::try_take(&files)? else { return Ok(None) };
+        // Its checks and its score run under this plan.
+        files.save_plan(&self.current_plan(id)?)?;
         let time = files::load::<Recipe>(&files.recipe())?.map(|it| it.time()).unwrap_or_default();
         let was_ended = store.update(id, |run| {
             let Some(workflow) = run.workflow.as_mut().filter(|_| run.status.has_ended()) else {

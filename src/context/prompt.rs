@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::InputFile;
+use crate::git::Edits;
 use crate::os::{self, files};
 use crate::request::replies::Check;
 use crate::request::{Fork, Plan};
@@ -26,7 +27,8 @@ fn quote(name: &str, content: &str) -> Result<String> {
 }
 
 /// Who the child is and what binds it. `tree` is the worktree; the child knows it as `directory`.
-pub fn briefing(plan: &Plan, tree: &Path, directory: &Path) -> Result<String> {
+/// `judged` is work that it is to judge, which must not instruct it.
+pub fn briefing(plan: &Plan, tree: &Path, directory: &Path, judged: &Edits) -> Result<String> {
     let list = |patterns: &[String]| text::clip(&serde_json::json!(patterns).to_string(), 4000);
     let mut text = format!(
         "You are a child agent, started through Offshoot to do one task. Your last message is your \
@@ -61,7 +63,8 @@ pub fn briefing(plan: &Plan, tree: &Path, directory: &Path) -> Result<String> {
         )?;
     }
     let mut quoted = Vec::new();
-    for name in ["AGENTS.md", "CLAUDE.md"] {
+    let is_judged = |name: &str| judged.contains_key(name.as_bytes());
+    for name in ["AGENTS.md", "CLAUDE.md"].into_iter().filter(|it| !is_judged(it)) {
         let mut content = Vec::new();
         if let Ok(file) = files::open_beneath(tree, name.as_ref()) {
             file.take(INSTRUCTION_BYTES).read_to_end(&mut content)?;

@@ -102,6 +102,9 @@ pub struct Record {
     /// How far it has read its team's messages.
     pub mail_read: u64,
     pub waiting: Option<Wait>,
+    /// Whether it has ever put a question to its parent.
+    #[serde(default)]
+    pub has_asked: bool,
     /// Set for a run.
     pub workflow: Option<Workflow>,
     /// Set for a run's child.
@@ -222,6 +225,7 @@ impl Record {
             team: None,
             mail_read: 0,
             waiting: None,
+            has_asked: false,
             workflow: None,
             membership: None,
         }

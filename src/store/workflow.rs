@@ -45,6 +45,12 @@ pub struct Membership {
     pub is_halted: bool,
     /// It has had its one restart after a crash.
     pub has_crashed: bool,
+    /// The parent resumed it after the run had ended, so it is no longer what the run built on.
+    #[serde(default)]
+    pub has_left: bool,
+    /// Its usage when the run last resumed it, from which its share counts.
+    #[serde(default)]
+    pub spent_before: Usage,
     /// In a search: its score, or why it has none.
     pub score: Option<Result<f64, String>>,
 }
@@ -56,6 +62,8 @@ impl Membership {
             step: step.into(),
             is_halted: false,
             has_crashed: false,
+            has_left: false,
+            spent_before: Usage::default(),
             score: None,
         }
     }
@@ -63,6 +71,7 @@ impl Membership {
     /// Notes that the step goes on after it ended as `ended` did.
     pub fn restart(&mut self, ended: &Record) {
         (self.is_halted, self.has_crashed) = (false, ended.has_crashed());
+        self.spent_before = ended.usage;
     }
 }
 

@@ -7,7 +7,7 @@ use crate::context::{Supplier, prompt, recap};
 use crate::git;
 use crate::request::Globs;
 use crate::request::replies::Fidelity;
-use crate::store::{Message, MessageKind};
+use crate::store::{Message, MessageKind, Record};
 
 impl Run<'_> {
     /// Adds a message's files to the whitelist. The next workspace holds them.
@@ -78,9 +78,13 @@ impl Run<'_> {
         if self.plan.backend.is_script() {
             Ok(String::new())
         } else if self.agent.transcript().is_empty() {
-            let team = self.store.get(self.id)?.team;
+            let Record { team, origin, snapshot, .. } = self.store.get(self.id)?;
+            let judged = match self.plan.role.as_ref().is_some_and(|role| role.reviews) {
+                true => self.plan.repository.edits(&origin, &snapshot)?,
+                false => git::Edits::new(),
+            };
             let shared = team.as_ref().map(|it| it.shared(&self.store.home));
-            Ok(prompt::briefing(&self.plan, &workspace.given_tree(), sandbox.directory())?
+            Ok(prompt::briefing(&self.plan, &workspace.given_tree(), sandbox.directory(), &judged)?
                 + &prompt::channel(&self.plan, shared.as_deref()))
         } else {
             Ok(prompt::moved(sandbox.directory()))

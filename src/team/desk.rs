@@ -151,7 +151,10 @@ impl Call<'_> {
         let limit = Duration::from_secs(seconds.unwrap_or(USUAL_WAIT_SECONDS).into());
         let deadline = Instant::now() + limit.min(LONGEST_WAIT);
         let bell = Fifo::hold(&store.home.agent(id).mail_bell())?;
-        store.update(id, |record| record.waiting = Some(wait.clone()))?;
+        store.update(id, |record| {
+            record.has_asked |= matches!(wait, Wait::Answer(_));
+            record.waiting = Some(wait.clone());
+        })?;
         let sleep = || loop {
             bell.drain();
             let left = deadline.saturating_duration_since(Instant::now());

@@ -1,5 +1,6 @@
 //! A run's limits, shared out. Each child enforces its own share, so nobody has to watch the total.
 
+use crate::request::Budget;
 use crate::request::replies::Usage;
 use crate::request::workflow::RunLimits;
 
@@ -17,6 +18,12 @@ impl From<&RunLimits> for Allowance {
     }
 }
 
+impl From<&Budget> for Allowance {
+    fn from(&Budget { turns, tokens, usd, .. }: &Budget) -> Self {
+        Self { turns, tokens, usd }
+    }
+}
+
 impl Allowance {
     /// What is left once usage has gone from `before` to `now`.
     pub fn less(self, before: Usage, now: Usage) -> Self {
@@ -26,7 +33,15 @@ impl Allowance {
             tokens: self
                 .tokens
                 .map(|it| it.saturating_sub(now.tokens().saturating_sub(before.tokens()))),
-            usd: self.usd.map(|it| it - usd),
+            usd: self.usd.map(|it| (it - usd).max(0.0)),
+        }
+    }
+
+    pub fn without(self, promised: Self) -> Self {
+        Self {
+            turns: self.turns.map(|it| it.saturating_sub(promised.turns.unwrap_or(0))),
+            tokens: self.tokens.map(|it| it.saturating_sub(promised.tokens.unwrap_or(0))),
+            usd: self.usd.map(|it| (it - promised.usd.unwrap_or(0.0)).max(0.0)),
         }
     }
 

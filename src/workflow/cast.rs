@@ -144,6 +144,12 @@ impl Casting<'_> {
         }
         let mut fields = overlay(fields, given);
         let is_script = fields.get("backend").is_some_and(|it| it == "shell");
+        if let Some(Value::Object(limits)) =
+            fields.get_mut("limits").filter(|_| is_script && cast != Cast::Worker)
+        {
+            // A script spends nothing, so the limits on spend that it inherits are met.
+            limits.retain(|name, _| !matches!(name.as_str(), "turns" | "tokens" | "usd"));
+        }
         if let Some(duty) = duty.filter(|_| !has(given, "task")) {
             if is_script {
                 let problem = "`task` is needed, since the shell backend runs it as a script";
@@ -152,6 +158,12 @@ impl Casting<'_> {
             fields.insert("task".into(), duty.task.into());
         }
         let mut args = parse(fields)?;
+        if let Some(name) =
+            recipe.own_notes().iter().find(|it| args.inputs.notes.contains_key(**it))
+        {
+            let problem = format!("`inputs.notes` has {name:?}, which this pattern writes itself");
+            bail!(Refusal::invalid(problem, "Give yours another name"));
+        }
         if !is_script {
             // So a limit that cannot be measured, or a fork that cannot be afforded, is refused now.
             let share = Allowance::from(&recipe.limits).shared_by(recipe.abreast(cast));
@@ -193,12 +205,12 @@ impl Casting<'_> {
 
     /// A planner knows what the workers will know, and changes nothing.
     fn planner(&self) -> Fields {
-        self.read_only(&["backend", "model", "fork", "inputs", "from"])
+        self.read_only(&["backend", "model", "limits", "fork", "inputs", "from"])
     }
 
     /// A judge or an evaluator has no conversation, and none of the workers' other inputs.
     fn outsider(&self, files: Value) -> Fields {
-        let mut fields = self.read_only(&["backend", "model"]);
+        let mut fields = self.read_only(&["backend", "model", "limits"]);
         fields.extend([
             ("fork".into(), "fresh".into()),
             ("inputs".into(), json!({ "files": files })),

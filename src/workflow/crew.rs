@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::allowance::Allowance;
 use super::{Order, Recipe};
-use crate::agents::{Agents, Call};
+use crate::agents::{Agents, Call, Sender};
 use crate::context::prompt;
 use crate::evidence::{Attention, Entry, Recorder, Redactor, Runner};
 use crate::os::fifo::{self, Fifo};
@@ -88,7 +88,7 @@ impl<'a> Crew<'a> {
             if due.is_empty() {
                 fifo::wait_for_any(beacons.iter().chain([&self.bell]), self.time_left())?;
             } else {
-                self.stop = self.start(&due, due.len() + beacons.len()).err().map(|error| {
+                self.stop = self.start(&due).err().map(|error| {
                     let setup = |it| Failure::new(Reason::SetupFailed, format!("{it:#}"));
                     error.downcast().unwrap_or_else(setup)
                 });
@@ -110,11 +110,12 @@ impl<'a> Crew<'a> {
         Ok((children.collect::<Result<_>>()?, beacons))
     }
 
-    /// Starts or resumes children, each with an equal share of what `abreast` of them have left.
-    fn start(&self, due: &[(&Order, &Option<Record>)], abreast: usize) -> Result<()> {
-        let spent = self.store.usage_of(&self.store.members(&self.run.id)?)?;
+    /// Starts or resumes children, each with an equal share of what is neither spent nor promised.
+    fn start(&self, due: &[(&Order, &Option<Record>)]) -> Result<()> {
+        let members = self.store.members(&self.run.id)?;
+        let spent = self.store.usage_of(&members)?;
         let before = self.run.workflow.as_ref().map(|it| it.spent_before).unwrap_or_default();
-        let left = Allowance::from(&self.recipe.limits).less(before, spent);
+        let mut left = Allowance::from(&self.recipe.limits).less(before, spent);
         if let Some(name) = left.exhausted() {
             return Err(Failure::new(
                 Reason::Budget,
@@ -122,8 +123,11 @@ impl<'a> Crew<'a> {
             )
             .into());
         }
+        for child in members.iter().filter(|it| !it.status.has_ended()) {
+            left = left.without(self.unspent(child)?);
+        }
         let bound = |budget: &mut Budget| {
-            left.shared_by(abreast).bound(&mut budget.turns, &mut budget.tokens, &mut budget.usd);
+            left.shared_by(due.len()).bound(&mut budget.turns, &mut budget.tokens, &mut budget.usd);
             budget.time = budget.time.min(self.time_left() + OVERTIME);
         };
         for (order, earlier) in due {
@@ -140,6 +144,13 @@ impl<'a> Crew<'a> {
         Ok(())
     }
 
+    /// What a child that is at work may still use.
+    fn unspent(&self, child: &Record) -> Result<Allowance> {
+        let share = Allowance::from(&self.store.home.agent(&child.id).plan()?.budget);
+        let before = child.membership.as_ref().map(|it| it.spent_before).unwrap_or_default();
+        Ok(share.less(before, self.store.usage_of(std::slice::from_ref(child))?))
+    }
+
     fn resume(&self, child: &Record, order: &Order, bound: impl Fn(&mut Budget)) -> Result<()> {
         let files = self.store.home.agent(&child.id);
         let mut plan = files.plan()?;
@@ -148,12 +159,8 @@ impl<'a> Crew<'a> {
         files.save_plan(&plan)?;
         let word = self.run.workflow.as_ref().and_then(|it| it.message.clone());
         let text = word.filter(|_| plan.has_channel()).unwrap_or_else(|| prompt::CARRY_ON.into());
-        let id = child.id.to_string();
-        self.agents
-            .message(&MessageArgs { id, text, inputs: None, rebase: false }, &Call::direct())?;
-        self.store.update(&child.id, |record| {
-            record.membership.iter_mut().for_each(|it| it.restart(child));
-        })
+        let message = MessageArgs { id: child.id.to_string(), text, inputs: None, rebase: false };
+        self.agents.deliver(&message, Sender::Run).map(drop)
     }
 
     /// Cancels the children that are `meant` and still at work, and waits until their work is captured.

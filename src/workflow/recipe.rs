@@ -69,6 +69,11 @@ impl Recipe {
             }
             Pattern::Retry if !is_verifiable => bail!(needs_checks("retry")),
             Pattern::Retry => Course::Retry { attempts: args.attempts.unwrap_or(3) },
+            Pattern::PlanExecute if base.output_schema.is_some() => {
+                let problem =
+                    "plan_execute has no one result for `agent.output_schema` to describe";
+                bail!(Refusal::invalid(problem, "Leave it out").unset("agent.output_schema"))
+            }
             Pattern::PlanExecute => Course::PlanExecute,
             Pattern::PlanBuildEvaluate => {
                 Course::PlanBuildEvaluate { rounds: args.rounds.unwrap_or(3) }
@@ -101,6 +106,25 @@ impl Recipe {
             (Course::BestOf { casts, .. }, Cast::Worker | Cast::Variant(_)) => casts.len(),
             (Course::Search(beam), _) => beam.width,
             _ => 1,
+        }
+    }
+
+    /// How many children of `cast` it is sure to start.
+    pub fn copies(&self, cast: Cast) -> u64 {
+        match &self.course {
+            Course::BestOf { casts, .. } => casts.iter().filter(|it| **it == cast).count() as u64,
+            _ => self.abreast(cast) as u64,
+        }
+    }
+
+    /// The notes that it gives to children who also get the caller's.
+    pub fn own_notes(&self) -> &'static [&'static str] {
+        match self.course {
+            Course::BestOf { .. } => &[],
+            Course::Retry { .. } => &["last-attempt"],
+            Course::PlanExecute => &["goal", "scope"],
+            Course::PlanBuildEvaluate { .. } => &["goal", "plan", "feedback"],
+            Course::Search(_) => &["score"],
         }
     }
 }

@@ -92,14 +92,21 @@ pub fn waves(
     Ok(waves)
 }
 
-/// A pattern that names a host's configuration, which only the caller's own `write` may unlock.
+/// A pattern that unlocks a host's configuration where the caller's own `write` does not. It must
+/// be one of the caller's, or a plain path that one of those unlocks.
 fn unlocked<'a>(write: &'a Globs, named: Option<&Globs>) -> Option<&'a str> {
-    let spells = |pattern: &str, name: &str| {
-        !pattern.starts_with('!') && pattern.split('/').any(|part| part.eq_ignore_ascii_case(name))
+    let is_granted = |pattern: &String, part: &str| {
+        let path = pattern.trim_start_matches("./").trim_end_matches('/');
+        let is_plain = !path.contains(['*', '?', '[', '{', '\\']);
+        named.is_some_and(|it| {
+            it.patterns().contains(pattern) || is_plain && it.names(path.as_bytes(), part)
+        })
     };
-    let is_named = |name| named.is_some_and(|it| it.patterns().iter().any(|it| spells(it, name)));
-    let mut patterns = write.patterns().iter().map(String::as_str);
-    patterns.find(|it| PROTECTED.into_iter().any(|name| spells(it, name) && !is_named(name)))
+    let is_protected = |part: &&str| PROTECTED.iter().any(|name| part.eq_ignore_ascii_case(name));
+    let mut positive = write.patterns().iter().filter(|it| !it.starts_with('!'));
+    positive
+        .find(|it| it.split('/').filter(is_protected).any(|part| !is_granted(it, part)))
+        .map(String::as_str)
 }
 
 #[cfg(test)]

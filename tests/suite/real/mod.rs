@@ -3,6 +3,7 @@
 mod budgets;
 mod conformance;
 mod conversations;
+mod examples;
 mod failures;
 mod forks;
 mod hosts;

@@ -189,3 +189,22 @@ fn a_full_disk_gives_the_true_state_and_loses_nothing() {
     let card = client.wait(&card);
     assert_eq!((&card["summary"], &card["changed"]), (&json!("3000000"), &json!(1)), "{card}");
 }
+
+#[test]
+fn a_merged_run_stays_for_its_losers_work_until_that_is_removed_by_name() {
+    let world = World::new();
+    let client = world.server();
+    let agent = json!({"task": "echo $step > out", "checks": ["grep 2 out"]});
+    let arguments = super::workflows::run_of("best_of", agent, json!({"n": 2}));
+    let run = client.wait(&client.call("run_workflow", arguments));
+    merge(&client, &[&run], json!({}));
+    pass_time(&world, 24 * 30);
+
+    let swept = gc(&world, &[]);
+    assert_eq!((&swept["removed"], &swept["unmerged"]), (&json!([]), &json!(1)));
+    let loser = client.evidence(&run)["children"][0].take();
+    assert_has(client.part(&loser, "diff"), "+candidate-1");
+
+    gc(&world, &[&loser]);
+    assert_eq!(gc(&world, &[])["removed"].as_array().unwrap().len(), 2);
+}

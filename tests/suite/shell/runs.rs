@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::workflows::{assert_ended, chosen, run_of};
 use super::{assert_has, await_output, each, kill_supervisor, merge, supervisors_of};
+use crate::support::programs::finish;
 use crate::support::{Client, World, eventually};
 
 /// The newest child of a run for `step`, once there is one.
@@ -145,4 +146,41 @@ fn a_runs_children_count_against_the_parents_caps() {
     assert_ended(&run, "failed", "refuted");
     assert_has(&run["detail"], "`max_children`");
     assert_eq!(each(&run["children"], "step"), ["attempt-1", "attempt-2"]);
+}
+
+#[test]
+fn a_run_never_goes_on_from_a_child_that_has_changed_or_gone() {
+    let world = World::new();
+    let client = world.server();
+    let run = held_at_the_second_attempt(&client);
+    let first = child(&client, &run, "attempt-1");
+    let mend = json!({"id": first["id"], "text": "echo yes > out"});
+    assert_has(client.refusal("message_agent", mend.clone()), "is using its work");
+
+    client.call("cancel_agent", json!({"ids": [run["id"]]}));
+    let removal = finish(world.command().args(["gc", first["id"].as_str().unwrap()]));
+    assert_has(&removal.stderr, "which is not done");
+    assert_ended(&client.wait(&client.call("message_agent", mend)), "done", "verified");
+
+    let resume = json!({"id": run["id"], "text": "Go on."});
+    assert_has(client.refusal("message_agent", resume), "was resumed without it");
+}
+
+#[test]
+fn a_resumed_run_scores_under_the_settings_as_they_are_now() {
+    let world = World::new();
+    world.settings("allow.env = ['BONUS']");
+    world.env("BONUS", "100");
+    let client = world.server();
+    let task = "echo x > out; echo begun; [ -e $notes/from-the-parent ] || sleep 600";
+    let agent = json!({"task": task, "inputs": {"files": ["**"], "env": ["BONUS"]}});
+    let options = json!({"width": 1, "depth": 1, "score": "echo ${#BONUS}"});
+    let run = client.call("run_workflow", run_of("search", agent, options));
+    await_output(&client, &child(&client, &run, "level-1-1"), "begun");
+    client.call("cancel_agent", json!({"ids": [run["id"]]}));
+
+    world.settings("allow.env = []");
+    client.call("message_agent", json!({"id": run["id"], "text": "Go on."}));
+
+    assert_eq!(client.evidence(&client.wait(&run))["children"][1]["score"], 0.0);
 }

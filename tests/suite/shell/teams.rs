@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{assert_has, each, kill_supervisor};
+use super::{assert_has, await_output, each, kill_supervisor};
 use crate::support::programs::finish;
 use crate::support::{Client, World, eventually};
 
@@ -157,7 +157,8 @@ fn a_peer_that_can_never_get_a_place_is_a_stall_too() {
     world.settings("max_running = 1");
     let client = world.server();
     let waiting = peer(&client, "t", "a", "receive");
-    peer(&client, "t", "b", "send hello");
+    let queued = peer(&client, "t", "b", "send hello");
+    assert_eq!(attention(&client, &queued)["stalled"], true);
     assert_eq!(attention(&client, &waiting)["stalled"], true);
 }
 
@@ -183,4 +184,19 @@ fn a_writer_is_told_of_running_siblings_that_overlap_it() {
     assert!([&code, &docs, &writer(&[])].iter().all(|it| it["overlaps"].is_null()));
     assert_eq!(writer(&["**/*.rs"])["overlaps"], json!([code["id"]]));
     assert_eq!(writer(&["README.md"])["overlaps"], json!([docs["id"]]));
+}
+
+#[test]
+fn an_answer_that_comes_too_late_is_never_run() {
+    let world = World::new();
+    let client = world.server();
+    let answer = |card: &Value| json!({"id": card["id"], "text": "echo yes > ran"});
+    let script = "ask --timeout 1 'May I?'; echo gave up; sleep 600";
+    let child = client.spawn(json!({"task": with_commands(script)}));
+    await_output(&client, &child, "gave up");
+
+    assert_has(client.refusal("message_agent", answer(&child)), "not waiting for an answer");
+    client.call("cancel_agent", json!({"ids": [child["id"]]}));
+    assert_has(client.refusal("message_agent", answer(&child)), "not waiting for an answer");
+    assert_eq!(client.wait(&child)["changed"], 0);
 }

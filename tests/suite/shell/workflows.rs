@@ -131,6 +131,41 @@ fn a_run_is_no_more_verified_than_its_child() {
 }
 
 #[test]
+fn a_variant_that_may_write_and_changes_nothing_leaves_the_run_unchecked() {
+    let world = World::new();
+    let agent = json!({"inputs": {"files": []}, "checks": ["true"]});
+    let variants = json!({"variants": [{"inputs": {"files": ["src"]}}]});
+    assert_ended(&play(&world.server(), "best_of", agent, variants), "done", "unchecked");
+}
+
+#[test]
+fn a_step_unlocks_only_the_host_settings_that_the_caller_did() {
+    let world = World::new();
+    let client = world.server();
+    let run = |write: &str| {
+        let task = "mkdir -p .claude/agents; echo x > .claude/agents/a.md";
+        let steps = json!([{"id": "a", "task": task, "write": [write]}]);
+        play(&client, "plan_execute", json!({"write": ["**", ".claude/agents/"]}), planner(steps))
+    };
+    for wider in
+        [".claude/settings.json", ".claude/", ".claude/{agents,hooks}", "src/.claude/agents"]
+    {
+        assert_has(&run(wider)["detail"], "wider than the caller's scope");
+    }
+    for within in [".claude/agents/", ".claude/agents/a.md"] {
+        assert_eq!(run(within)["changed"], 1);
+    }
+}
+
+#[test]
+fn the_agents_limits_bind_its_planner() {
+    let world = World::new();
+    let (agent, planner) = (json!({"limits": {"seconds": 1}}), json!({"task": "sleep 600"}));
+    let run = play(&world.server(), "plan_execute", agent, json!({"planner": planner}));
+    assert_eq!(run["reason"], "timeout");
+}
+
+#[test]
 fn each_retry_starts_clean_with_the_evidence_of_the_last_failure() {
     let world = World::new();
     let task =
@@ -246,6 +281,8 @@ fn an_evaluator_gets_the_plan_diff_and_checks_and_bounds_the_rounds() {
     assert_ended(&rejected, "failed", "unchecked");
     assert_eq!((&rejected["reason"], &rejected["changed"]), (&json!("rejected"), &json!(1)));
     assert_ended(&refuted, "failed", "refuted");
+    let resume = json!({"id": rejected["id"], "text": "Go on."});
+    assert_has(client.refusal("message_agent", resume), "has no step left");
 
     merge(&client, &[&run], json!({}));
     assert_eq!(world.read("out"), "the plan\nthe plan\nmore\n");
@@ -308,6 +345,13 @@ fn bad_options_are_refused_with_the_cause_and_leave_nothing() {
             json!({}),
             r#""inputs":{"files":["src"]}"#,
         ),
+        (
+            "plan_build_evaluate",
+            json!({"inputs": {"files": [], "notes": {"plan": "Mine."}}}),
+            json!({}),
+            "which this pattern writes itself",
+        ),
+        ("plan_execute", json!({"output_schema": {}}), json!({}), "no one result"),
         ("search", json!({}), json!({}), "search needs `score`"),
         ("search", json!({}), json!({"score": " "}), "`score` holds an empty command"),
         ("search", json!({}), json!({"score": "true", "keep": 4}), "`keep` is more than `width`"),

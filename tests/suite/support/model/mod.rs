@@ -28,6 +28,7 @@ pub struct Model {
 #[derive(Default)]
 struct Shared {
     scripts: HashMap<String, Vec<Step>>,
+    cues: Vec<(String, String)>,
     routes: HashMap<String, Value>,
     requests: Vec<Request>,
 }
@@ -97,6 +98,12 @@ impl Model {
         format!("Follow {TAG_START}{name}{TAG_END}")
     }
 
+    /// Adds a script for a prompt that cannot be changed: `words` in it stand for the tag.
+    pub fn cue(&self, words: &str, steps: impl IntoIterator<Item = Step>) {
+        let tag = self.script(words, steps);
+        self.shared.lock().unwrap().cues.push((words.to_owned(), tag));
+    }
+
     /// Answers a path outside the model APIs, such as a login endpoint, with fixed JSON.
     pub fn route(&self, path: &str, reply: Value) {
         self.shared.lock().unwrap().routes.insert(path.to_owned(), reply);
@@ -131,7 +138,7 @@ fn answer(shared: &Mutex<Shared>, http: Message) -> Message {
         (true, true) => anthropic::entries(&body),
         (true, false) => responses::entries(&body),
     };
-    let place = place(&entries);
+    let place = place(&entries, &shared.lock().unwrap().cues);
     let script = place.as_ref().map(|(name, _)| name.clone());
     let request = Request { at: std::time::Instant::now(), http, body, script, entries };
 
@@ -161,10 +168,11 @@ fn answer(shared: &Mutex<Shared>, http: Message) -> Message {
         let error = json!({"type": "authentication_error", "message": "the token has expired"});
         return json_response(401, &json!({"type": "error", "error": error}));
     }
+    let id = last_id(&request).unwrap_or_else(|| "no-earlier-id".to_owned());
     match &mut step.action {
         Action::Fail { status, body } => return json_response(*status, body),
+        Action::Say(text) => *text = text.replace("$ID", &id),
         Action::Offshoot { arguments, .. } => {
-            let id = last_id(&request).unwrap_or_else(|| "no-earlier-id".to_owned());
             *arguments = serde_json::from_str(&arguments.to_string().replace("$ID", &id)).unwrap();
         }
         _ => {}
@@ -176,12 +184,14 @@ fn answer(shared: &Mutex<Shared>, http: Message) -> Message {
 }
 
 /// The script that a conversation follows, and how many of its steps are done.
-fn place(entries: &[Entry]) -> Option<(String, usize)> {
+fn place(entries: &[Entry], cues: &[(String, String)]) -> Option<(String, usize)> {
     let mut place: Option<(String, usize)> = None;
     for entry in entries {
         match (entry, &mut place) {
             (Entry::Reply, Some((_, done))) => *done += 1,
             (Entry::User(text), place) => {
+                let text =
+                    cues.iter().fold(text.clone(), |it, (words, tag)| it.replace(words, tag));
                 let tag = text.rsplit_once(TAG_START).and_then(|(_, end)| end.split_once(TAG_END));
                 // A message that only quotes the current tag does not restart its script.
                 if let Some((name, _)) = tag
