@@ -103,6 +103,12 @@ const FLAGS: &[(&str, &str)] = &[
 
 /// The core's advice, which names tools and fields, in terms of commands and flags.
 pub fn reword(advice: &str) -> String {
+    FLAGS.iter().fold(with_commands(advice), |advice, (field, flag)| {
+        advice.replace(&format!("`{field}`"), &format!("`{flag}`"))
+    })
+}
+
+fn with_commands(advice: &str) -> String {
     let mut advice =
         PHRASES.iter().fold(advice.to_owned(), |text, (old, new)| text.replace(old, new));
     for (tool, command) in COMMANDS {
@@ -111,9 +117,7 @@ pub fn reword(advice: &str) -> String {
         advice = advice.replace(&format!("call {tool}"), &format!("run {command}"));
         advice = advice.replace(tool, &command);
     }
-    FLAGS.iter().fold(advice, |advice, (field, flag)| {
-        advice.replace(&format!("`{field}`"), &format!("`{flag}`"))
-    })
+    advice
 }
 
 /// The flags that make a refusal's corrections.
@@ -128,12 +132,17 @@ fn corrected_flags(refusal: &Refusal) -> Vec<String> {
     flags
 }
 
-pub fn report(error: anyhow::Error, as_json: bool) -> Exit {
+/// With `reads_fields`, the arguments came from a file, in which fields keep their own names.
+pub fn report(error: anyhow::Error, as_json: bool, reads_fields: bool) -> Exit {
     // The reader of a pipe, such as `head`, has all that it wants.
     if error.downcast_ref::<std::io::Error>().is_some_and(|it| it.kind() == ErrorKind::BrokenPipe) {
         return Exit::Success;
     }
     let (code, message, flags) = match error.downcast_ref::<Refusal>() {
+        Some(refusal) if reads_fields => {
+            let remedy = refusal.remedy.replace("Correct the call", "Correct the file");
+            (refusal.code, with_commands(&format!("{}. {remedy}.", refusal.problem)), Vec::new())
+        }
         Some(refusal) => {
             let message = reword(&format!("{}. {}.", refusal.problem, refusal.remedy));
             (refusal.code, message, corrected_flags(refusal))

@@ -112,5 +112,6 @@ pub fn text_or_input(text: String) -> Result<String> {
     if text != "-" {
         return Ok(text);
     }
-    std::io::read_to_string(std::io::stdin()).context("cannot read standard input")
+    let text = std::io::read_to_string(std::io::stdin()).context("cannot read standard input")?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }

@@ -127,9 +127,10 @@ pub fn main() -> ExitCode {
         Command::Warden => sandbox::warden::main(),
         Command::Enter { forward, command } => sandbox::bubblewrap::enter(&forward, &command),
         command => {
+            let reads_fields = matches!(command, Command::Workflow(_));
             let exit = Session::new(repo, json).and_then(|session| dispatch(command, &session));
             crate::workspace::await_returns();
-            return exit.unwrap_or_else(|error| exit::report(error, json)).into();
+            return exit.unwrap_or_else(|error| exit::report(error, json, reads_fields)).into();
         }
     };
     outcome.map_or_else(

@@ -32,8 +32,7 @@ fn the_examples_that_compare_attempts_run(agent: Agent, world: World) {
     let pick = Step::say(r#"{"winner": "$ID", "reason": "It is as good."}"#);
     model.cue("Prefer the smallest", [Step::shell(name_one), pick]);
     let output = run(&world, "best_of", agent.name());
-    let judge = model.last_request("Prefer the smallest");
-    assert!(output.contains("It is as good."), "{output}\n{:?}", judge.tool_results());
+    assert!(output.contains("It is as good."), "{output}");
 
     model.cue("Make test.sh pass", doing(&both));
     run(&world, "retry", agent.name());

@@ -374,6 +374,19 @@ fn the_largest_comparison_fits_one_reply() {
 }
 
 #[test]
+fn a_files_faults_are_named_by_its_fields_and_a_byte_order_mark_is_none() {
+    let world = World::new();
+    let arguments = run_of("retry", json!({"checks": ["true"]}), json!({"limits": {"seconds": 0}}));
+    world.write("../run.json", format!("\u{feff}{arguments}"));
+    for source in ["../run.json", "- < ../run.json"] {
+        let command =
+            format!("'{}' workflow {source} 2>&1 || true", programs::offshoot().display());
+        let said = world.sh(&command);
+        assert!(said.contains("`limits.seconds` must be") && !said.contains("--"), "{said}");
+    }
+}
+
+#[test]
 fn every_example_runs() {
     let world = World::new();
     let directory = programs::offshoot().parent().unwrap().display().to_string();

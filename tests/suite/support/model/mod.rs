@@ -208,6 +208,8 @@ fn place(entries: &[Entry], cues: &[(String, String)]) -> Option<(String, usize)
 
 fn last_id(request: &Request) -> Option<String> {
     request.tool_results().into_iter().rev().find_map(|result| {
+        // Codex quotes a command's output once more.
+        let result = result.replace('\\', "");
         let (_, rest) = result.split_once("\"id\":")?;
         rest.split('"').nth(1).map(str::to_owned)
     })
