@@ -37,7 +37,10 @@ impl Repository {
         fs::create_dir_all(into)?;
         if !others.is_empty() {
             let links = if links == Links::Real { "-c core.symlinks=true " } else { "" };
-            let verb = format!("{links}-c checkout.workers=0 checkout-index --all --prefix");
+            // Git deals out equal numbers of files, which are unequal work.
+            let workers = (rayon::current_num_threads() * 3).min(24);
+            let verb =
+                format!("{links}-c checkout.workers={workers} checkout-index --all --prefix");
             let (index, made) = rayon::join(
                 || Index::holding(self, others.iter().copied(), scratch),
                 || make_directories(others.iter().map(|it| it.0), into),

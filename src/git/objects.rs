@@ -93,7 +93,9 @@ impl Repository {
     /// Those of `paths` that git converts in more than their line endings.
     pub fn filtered<'a>(&self, paths: impl Iterator<Item = &'a BStr>) -> Result<HashSet<BString>> {
         let (query, paths) = (
-            self.git("check-attr -z --stdin filter ident working-tree-encoding"),
+            self.git("check-attr -z --stdin filter ident working-tree-encoding")
+                // Conversions go by the attribute files on disk, so the index need not be loaded.
+                .env("GIT_INDEX_FILE", self.git_dir.join("no-such-index")),
             nul_terminated(paths),
         );
         let output = if paths.is_empty() { Vec::new() } else { query.input(paths).run()? };
