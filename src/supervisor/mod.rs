@@ -57,11 +57,19 @@ pub fn main(home: Home, id: &AgentId) -> Result<()> {
     process::adopt_orphans()?;
     let store = Store::open(home)?;
     if store.get(id)?.workflow.is_some() {
-        return crate::workflow::conduct(&store, id, &tenure);
+        crate::workflow::conduct(&store, id, &tenure)?;
+        drop(tenure);
+    } else {
+        supervise(&store, id, tenure)?;
     }
+    crate::workspace::await_returns();
+    crate::cleanup::sweep_if_due(&store)
+}
+
+fn supervise(store: &Store, id: &AgentId, tenure: Tenure) -> Result<()> {
     let plan = store.home.agent(id).plan()?;
-    let vigil = Vigil::begin(&store, id, plan.abandon_after, &tenure)?;
-    let mut run = Run::new(&store, id, plan, &vigil);
+    let vigil = Vigil::begin(store, id, plan.abandon_after, &tenure)?;
+    let mut run = Run::new(store, id, plan, &vigil);
     let mut outcome = run.await_place();
     let promise = loop {
         let failure = match outcome.and_then(|()| run.carry_out()) {
@@ -70,7 +78,7 @@ pub fn main(home: Home, id: &AgentId) -> Result<()> {
         };
         let promise = run.promise_worktree();
         // A message that arrived at the last moment keeps the child going.
-        if finish(&store, id, failure)? {
+        if finish(store, id, failure)? {
             break promise;
         }
         outcome = Ok(());
@@ -80,8 +88,7 @@ pub fn main(home: Home, id: &AgentId) -> Result<()> {
     drop(tenure);
     leftover.into_iter().for_each(|(lease, _)| lease.give_back());
     drop(promise);
-    crate::workspace::await_returns();
-    crate::cleanup::sweep_if_due(&store)
+    Ok(())
 }
 
 fn explain(error: anyhow::Error, vigil: &Vigil) -> Failure {

@@ -208,3 +208,14 @@ fn a_merged_run_stays_for_its_losers_work_until_that_is_removed_by_name() {
     gc(&world, &[&loser]);
     assert_eq!(gc(&world, &[])["removed"].as_array().unwrap().len(), 2);
 }
+
+#[test]
+fn a_run_gives_back_the_worktree_of_its_own_commands() {
+    let world = World::new();
+    let client = world.server();
+    // Litter makes the worktree slow to clean, so that the run is over first.
+    let options = json!({"width": 1, "depth": 1, "score": "seq 3000 | xargs touch; echo 1"});
+    let arguments = super::workflows::run_of("search", json!({}), options);
+    assert_eq!(client.wait(&client.call("run_workflow", arguments))["status"], "done");
+    eventually("it is back", || entries(&world, "work").is_empty());
+}
