@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use serde::{Deserialize, Serialize};
 
 use super::excerpt::Excerpt;
 use super::{Lines, Redactor};
@@ -14,7 +15,7 @@ use crate::request::Plan;
 use crate::request::replies::Check;
 use crate::sandbox::{Launch, Sandbox, Signal};
 use crate::store::{Home, Log};
-use crate::workspace::{Lease, Order, Purpose};
+use crate::workspace::{Lease, Order, Origin, Purpose};
 
 const TIMED_OUT: i32 = 124;
 
@@ -38,6 +39,14 @@ impl fmt::Display for Interrupted {
 
 impl std::error::Error for Interrupted {}
 
+/// One run of some commands, and what it rested on beside the tree.
+#[derive(Serialize, Deserialize)]
+struct Outcome {
+    checks: Vec<Check>,
+    origin: Origin,
+    frozen_copy: Option<String>,
+}
+
 pub struct Runner<'a> {
     pub home: &'a Home,
     pub plan: &'a Plan,
@@ -52,34 +61,48 @@ impl Runner<'_> {
         result: &Oid,
         log: impl Fn(usize) -> Log,
     ) -> Result<Vec<Check>> {
-        let checks = self.run(result, &self.plan.checks, log)?;
-        files::save(&self.memory(result)?, &checks)?;
-        self.compare(checks, before)
+        let outcome = self.observe(result, log)?;
+        self.compare(outcome, before)
     }
 
-    /// Like [`check`](Self::check), but trusts an earlier run that passed on the very same tree.
+    /// Like [`check`](Self::check), but trusts an earlier run that passed on the very same tree
+    /// and dependencies.
     pub fn confirm(&self, before: &Oid, result: &Oid) -> Result<Vec<Check>> {
-        match recall(&self.memory(result)?) {
+        match self.recall(result)? {
             Some(checks) if checks.iter().all(Check::passed) => Ok(checks),
             _ => self.with_scratch_logs(|log| self.check(before, result, log)),
         }
     }
 
-    fn compare(&self, mut checks: Vec<Check>, before: &Oid) -> Result<Vec<Check>> {
+    /// Runs the plan's checks, and remembers how they went.
+    fn observe(&self, commit: &Oid, log: impl Fn(usize) -> Log) -> Result<Outcome> {
+        let outcome = self.outcome(commit, &self.plan.checks, log)?;
+        files::save(&self.memory(commit)?, &outcome)?;
+        Ok(outcome)
+    }
+
+    /// Checks whose record a power loss has damaged are run again.
+    fn recall(&self, commit: &Oid) -> Result<Option<Vec<Check>>> {
+        let Ok(Some(Outcome { checks, origin, .. })) = files::load(&self.memory(commit)?) else {
+            return Ok(None);
+        };
+        Ok(origin.is_current(&self.order(commit))?.then_some(checks))
+    }
+
+    fn order<'a>(&'a self, commit: &'a Oid) -> Order<'a> {
+        Order { plan: self.plan, snapshot: commit, purpose: Purpose::Commands }
+    }
+
+    fn compare(&self, outcome: Outcome, before: &Oid) -> Result<Vec<Check>> {
+        let Outcome { mut checks, frozen_copy, .. } = outcome;
         if checks.iter().all(|check| check.exit_code == 0) {
             return Ok(checks);
         }
         // Siblings that fail at the same time wait here for one run between them.
-        let memory = self.memory(before)?;
-        let _turn = self.wait_for_lock(&memory.with_extension("lock"))?;
-        let baseline = match recall(&memory) {
+        let _turn = self.wait_for_lock(&self.memory(before)?.with_extension("lock"))?;
+        let baseline = match self.recall(before)? {
             Some(baseline) => baseline,
-            None => {
-                let baseline =
-                    self.with_scratch_logs(|log| self.run(before, &self.plan.checks, log))?;
-                files::save(&memory, &baseline)?;
-                baseline
-            }
+            None => self.with_scratch_logs(|log| self.observe(before, log))?.checks,
         };
         for (check, earlier) in checks.iter_mut().zip(baseline).filter(|it| it.0.exit_code != 0) {
             check.failed_on_snapshot = Some(earlier.exit_code != 0);
@@ -87,6 +110,10 @@ impl Runner<'_> {
             {
                 let why = "it tries to reach the network directly; only hosts in `inputs.network` can be reached, through $HTTPS_PROXY";
                 check.inconclusive.get_or_insert(why.into());
+            }
+            // The child may have mended what still fails in the copy.
+            if let Some(copy) = frozen_copy.as_ref().filter(|_| earlier.exit_code != 0) {
+                check.inconclusive.get_or_insert_with(|| tested_a_copy(copy));
             }
             // If it could start before the child's changes, they are what broke it.
             if matches!(check.exit_code, 126 | 127) && earlier.exit_code == check.exit_code {
@@ -120,6 +147,7 @@ impl Runner<'_> {
             budget.check_time,
             rights,
             &self.plan.ignored,
+            self.plan.warm_bytes,
         );
         Ok(self.home.remembered_checks(serde_json::to_vec(&key)?))
     }
@@ -139,11 +167,17 @@ impl Runner<'_> {
         commands: &[String],
         log: impl Fn(usize) -> Log,
     ) -> Result<Vec<Check>> {
-        let workspace = Lease::obtain(
-            self.home,
-            &Order { plan: self.plan, snapshot: commit, purpose: Purpose::Commands },
-        )?;
-        let (repository, frozen) =
+        Ok(self.outcome(commit, commands, log)?.checks)
+    }
+
+    fn outcome(
+        &self,
+        commit: &Oid,
+        commands: &[String],
+        log: impl Fn(usize) -> Log,
+    ) -> Result<Outcome> {
+        let workspace = Lease::obtain(self.home, &self.order(commit))?;
+        let (repository, frozen_copy) =
             (&self.plan.repository, workspace.loans()?.into_iter().find_map(|it| it.frozen_copy));
         let run_all = || {
             let sandbox = Sandbox::new(&self.plan.confinement, repository, &workspace, self.home)?;
@@ -158,18 +192,16 @@ impl Runner<'_> {
                          join the two with && if that is meant"
                     ));
                 }
-                if let Some(copy) = frozen.as_ref().filter(|_| check.exit_code == 0) {
-                    check.inconclusive = Some(format!(
-                        "it may have tested a copy of the project that is installed in {copy}; install that as editable or linked"
-                    ));
+                if let Some(copy) = frozen_copy.as_ref().filter(|_| check.exit_code == 0) {
+                    check.inconclusive = Some(tested_a_copy(copy));
                 }
                 checks.push(check);
             }
-            Ok(checks)
+            Ok(Outcome { checks, origin: workspace.origin()?, frozen_copy })
         };
-        let checks = run_all();
+        let outcome = run_all();
         workspace.give_back_later();
-        checks
+        outcome
     }
 
     fn run_one(&self, sandbox: &Sandbox, command: &str, log: &Log) -> Result<Check> {
@@ -226,9 +258,10 @@ impl Runner<'_> {
     }
 }
 
-/// Checks whose record a power loss has damaged are run again.
-fn recall(memory: &std::path::Path) -> Option<Vec<Check>> {
-    files::load(memory).ok().flatten()
+fn tested_a_copy(record: &str) -> String {
+    format!(
+        "it may have tested a copy of the project, which {record} lists; install that as editable or linked"
+    )
 }
 
 /// Whether a failure reads as one of the network. A refusal alone is not enough, since many

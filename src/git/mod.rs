@@ -10,6 +10,7 @@ mod merge;
 mod objects;
 mod private;
 mod repository;
+mod trees;
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -1,6 +1,6 @@
 //! A child's own repository: its files as one commit, and nothing else of the parent's.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::os::fd::OwnedFd;
@@ -14,7 +14,7 @@ use serde::Serialize;
 use sha2::Digest;
 
 use super::command::Git;
-use super::{Entry, Oid, Repository, quoted};
+use super::{Entry, Oid, Repository, quoted, trees};
 use crate::os::files::Stamp;
 
 const PACK: &str =
@@ -47,7 +47,19 @@ pub fn create_private_repository<'a>(
     }
     fs::write(at.join("config"), config(parent, conversion, source.as_deref()))?;
     fs::write(at.join("HEAD"), "ref: refs/heads/main\n")?;
-    let write_index = || anyhow::Ok(fs::write(at.join("index"), index(parent, files)?)?);
+    let files: Vec<_> = files.collect();
+    // Git would fetch the trees too, but tools that are built on libgit2 or gitoxide cannot.
+    let write_trees = || {
+        let entries: Vec<_> = files.iter().map(|it| (it.path.as_slice(), it.entry)).collect();
+        trees::write(parent, &entries, &at.join("objects/pack"))
+    };
+    let write_index = || {
+        let (index, trees) = rayon::join(
+            || index(parent, &files),
+            || source.is_some().then(write_trees).transpose(),
+        );
+        anyhow::Ok(fs::write(at.join("index"), trees.and(index)?)?)
+    };
     let commit = |tree: String| commit(parent, &tree, source.is_some(), at).map(|()| tree);
     if let Some(whole) = whole {
         let (tree, written) = rayon::join(|| commit(format!("{whole}^{{tree}}")), write_index);
@@ -96,7 +108,7 @@ fn config(parent: &Repository, conversion: &Conversion, source: Option<&[PathBuf
             .collect();
         let url = words.join(" ").replace('\\', "\\\\").replace('"', "\\\"");
         config += &format!(
-            "[remote \"offshoot\"]\n\turl = \"ext::{url}\"\n\tpromisor = true\n[protocol \"ext\"]\n\tallow = always\n"
+            "[remote \"offshoot\"]\n\turl = \"ext::{url}\"\n\tpromisor = true\n\tskipDefaultUpdate = true\n[protocol \"ext\"]\n\tallow = always\n"
         );
     }
     config
@@ -104,15 +116,12 @@ fn config(parent: &Repository, conversion: &Conversion, source: Option<&[PathBuf
 
 /// An index in git's version 2 format. With each file's times in it, the child's first
 /// `git status` reads no file.
-fn index<'a>(
-    parent: &Repository,
-    files: impl ExactSizeIterator<Item = PrivateFile<'a>>,
-) -> Result<Vec<u8>> {
+fn index(parent: &Repository, files: &[PrivateFile]) -> Result<Vec<u8>> {
     let mut index = Vec::with_capacity(files.len() * 120);
     index.extend([*b"DIRC", 2u32.to_be_bytes(), (files.len() as u32).to_be_bytes()].concat());
     let (user, group) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
     let mut id = [0; 32];
-    for PrivateFile { path, entry, stamp, is_filtered } in files {
+    for &PrivateFile { path, entry, stamp, is_filtered } in files {
         let (start, Stamp { changed, modified, inode, size }) =
             (index.len(), stamp.copied().unwrap_or_default());
         let mode = u32::from_str_radix(entry.kind.mode(), 8)?;
@@ -128,16 +137,18 @@ fn index<'a>(
         index.extend(path.as_bytes());
         index.resize(start + (index.len() - start + 1).next_multiple_of(8), 0);
     }
-    let checksum = if parent.object_format == "sha1" {
-        sha1::Sha1::digest(&index).to_vec()
-    } else {
-        sha2::Sha256::digest(&index).to_vec()
-    };
-    index.extend(checksum);
+    index.extend(parent.hash(&index));
     Ok(index)
 }
 
 impl Repository {
+    pub(super) fn hash(&self, bytes: &[u8]) -> Vec<u8> {
+        match self.object_format.as_str() {
+            "sha1" => sha1::Sha1::digest(bytes).to_vec(),
+            _ => sha2::Sha256::digest(bytes).to_vec(),
+        }
+    }
+
     pub fn conversion(&self) -> Result<Conversion> {
         let query = self
             .git("config --get-regexp")
@@ -146,30 +157,32 @@ impl Repository {
         Ok(Conversion([{ query }.output()?.stdout, local].concat().to_str_lossy().into_owned()))
     }
 
-    /// Answers one fetch in git's oldest protocol. It sends those of `blobs` that are asked for,
-    /// and for any other request the trees of `tree`: never anything else.
+    /// Answers one fetch in git's oldest protocol. It sends those of `blobs` that are asked for
+    /// and the `ahead` that follow, and for any other request the trees of `tree`: nothing else.
     pub fn answer_fetch(
         &self,
         mut stream: UnixStream,
         tree: &str,
-        blobs: &HashSet<&str>,
+        blobs: &[&str],
+        ahead: usize,
     ) -> Result<()> {
         // Git does not fetch from a remote that has no ref at all.
         let placeholder = "1".repeat(if self.object_format == "sha1" { 40 } else { 64 });
         let offer = format!(
-            "{placeholder} refs/objects\0allow-tip-sha1-in-want filter object-format={}\n",
+            "{placeholder} refs/objects\0allow-tip-sha1-in-want no-progress filter object-format={}\n",
             self.object_format
         );
         write!(stream, "{:04x}{offer}0000", offer.len() + 4)?;
-        let (mut wanted, mut wants_trees) = (HashSet::new(), false);
+        let places: HashMap<_, _> = blobs.iter().copied().zip(0..blobs.len()).rev().collect();
+        let (mut wanted, mut wants_trees) = (BTreeSet::new(), false);
         loop {
             let mut length = [0; 4];
             stream.read_exact(&mut length)?;
             let mut line = vec![0; usize::from_str_radix(length.to_str()?, 16)?.saturating_sub(4)];
             stream.read_exact(&mut line)?;
             match line.to_str()?.split_whitespace().collect::<Vec<_>>()[..] {
-                ["want", id, ..] => match blobs.get(id) {
-                    Some(id) => drop(wanted.insert(*id)),
+                ["want", id, ..] => match places.get(id) {
+                    Some(place) => drop(wanted.insert(*place)),
                     None => wants_trees = true,
                 },
                 ["done"] => break,
@@ -177,7 +190,9 @@ impl Repository {
                 _ => {}
             }
         }
-        let mut ids: Vec<u8> = wanted.iter().flat_map(|id| id.bytes().chain([b'\n'])).collect();
+        let next = wanted.last().map_or(blobs.len(), |last| last + 1);
+        let sent = wanted.into_iter().chain((next..blobs.len()).take(ahead));
+        let mut ids: Vec<u8> = sent.flat_map(|place| blobs[place].bytes().chain([b'\n'])).collect();
         if wants_trees {
             ids.extend(
                 self.git("rev-list --objects --no-object-names --filter=blob:none")

@@ -201,6 +201,17 @@ pub fn is_opaque(directory: &Path) -> bool {
         && value == *b"y"
 }
 
+/// Removes the extended attributes and access lists that an owner can set. Follows no link.
+pub fn strip_attributes(path: &Path) {
+    // No list of names is longer.
+    let mut names = [0u8; 1 << 16];
+    let length = rustix::fs::llistxattr(path, &mut names[..]).unwrap_or(0);
+    let names = names[..length].split(|it| *it == 0);
+    for name in names.filter(|it| !it.is_empty() && !it.starts_with(b"security.")) {
+        let _ = rustix::fs::lremovexattr(path, name);
+    }
+}
+
 /// Not atomic, and quick: ext4 flushes a file that is renamed over another, or truncated.
 pub fn recreate(path: &Path) -> io::Result<File> {
     if_present(fs::remove_file(path))?;
@@ -208,7 +219,7 @@ pub fn recreate(path: &Path) -> io::Result<File> {
 }
 
 /// No process can set a file's change time, so a file with the same stamp is untouched.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, serde::Deserialize)]
 pub struct Stamp {
     pub changed: (i64, i64),
     pub modified: (i64, i64),

@@ -121,7 +121,14 @@ impl Sandbox {
             HARMLESS_VARIABLES.split(' ').chain(confinement.variables.iter().map(|it| &**it));
         base.environment.extend(passed.filter_map(|name| Some((name.into(), os::variable(name)?))));
         toolchains::share(&mut policy, &mut base, &repository.root, &workspace.home())?;
-        let interpreters = workspace.loans()?.into_iter().filter_map(|loan| loan.interpreter);
+        let loans = workspace.loans()?;
+        // `uv run` would install the project again, since its files are new, and that downloads.
+        if confinement.hosts.is_empty()
+            && loans.iter().any(|it| it.is_copied && it.interpreter.is_some())
+        {
+            base.set("UV_NO_SYNC", "1");
+        }
+        let interpreters = loans.into_iter().filter_map(|loan| loan.interpreter);
         interpreters
             .flat_map(|it| toolchains::installation(&it))
             .for_each(|path| policy.share(path));

@@ -12,11 +12,11 @@ use super::Workspace;
 use super::drift::Drift;
 use super::ignored::IgnoreRules;
 use super::ledger::Ledger;
-use super::scan::{Scan, Scanner};
+use super::scan::{Borrowed, Scan, Scanner};
 use super::scope::Scope;
 use crate::evidence::Redactor;
 use crate::git::{self, Contents, Edits, Entry, Kind, Listing, Oid, Repository};
-use crate::os::files;
+use crate::os::files::{self, Stamp};
 use crate::request::Plan;
 use crate::request::replies::{ChangeKind, Violation};
 
@@ -42,11 +42,8 @@ impl Workspace {
     pub fn capture(&self, plan: &Plan, message: &str) -> Result<Captured> {
         let repository = &plan.repository;
         let base: Oid = files::load(&self.snapshot_file())?.context("the workspace is gone")?;
-        let (tree, loans) = (self.tree(), self.loans()?);
-        let borrowed: Vec<BString> =
-            loans.iter().filter(|it| it.is_copied).map(|it| it.path.as_str().into()).collect();
-        let Some(Departure { scan, contents, ignores }) = self.departure(plan, &base, &borrowed)?
-        else {
+        let tree = self.tree();
+        let Some(Departure { scan, contents, ignores }) = self.departure(plan, &base)? else {
             return Ok(Captured {
                 commit: base.clone(),
                 kept: base,
@@ -94,18 +91,20 @@ impl Workspace {
         }
         ignored
             .extend(scan.discarded.iter().map(|path| format!("{path} (build output; not kept)")));
+        ignored.extend(scan.overwritten.iter().map(|path| format!("{path} (changed; not kept)")));
         let commit = repository.commit_edits(&base, &accepted, message)?;
         let kept = repository.commit_edits(&commit, &left_out, "Left out of the result")?;
         Ok(Captured { commit, kept, violations, ignored })
     }
 
     /// `None` if nothing at all was done.
-    fn departure(
-        &self,
-        plan: &Plan,
-        base: &Oid,
-        borrowed: &[BString],
-    ) -> Result<Option<Departure>> {
+    fn departure(&self, plan: &Plan, base: &Oid) -> Result<Option<Departure>> {
+        let copied = self.loans()?.into_iter().filter(|it| it.is_copied);
+        let lent = files::if_present(self.loans_file().metadata())?;
+        let borrowed = &Borrowed {
+            paths: copied.map(|it| it.path.into()).collect(),
+            since: lent.map(|it| Stamp::from(&it).changed).unwrap_or_default(),
+        };
         let (repository, tree, named) = (&plan.repository, self.tree(), plan.writable().patterns());
         let scanner = |ignores| Scanner {
             tree: &tree,

@@ -62,7 +62,9 @@ impl Ledger {
         let path = directory.join("ledger");
         postcard::to_io(self, BufWriter::with_capacity(1 << 16, files::recreate(&path)?))?
             .flush()?;
-        let newest = self.files.iter().filter_map(|(_, it)| Some(it.stamp?.changed)).max();
+        let loans = directory.join("loans").metadata().ok().map(|it| Stamp::from(&it));
+        let newest =
+            self.files.iter().filter_map(|it| it.1.stamp).chain(loans).map(|it| it.changed).max();
         // The bound is for a clock that was set back; its times differ from the stamps anyway.
         for _ in 0..3000 {
             if Some(Stamp::from(&path.metadata()?).changed) > newest {

@@ -49,22 +49,20 @@ fn walk(root: &Path, path: &BString, file: Metadata, keeps: Filter) -> Vec<(BStr
     found
 }
 
-impl Mirror<'_> {
-    pub fn survey(&self, path: &BString, keeps: Filter) -> Result<Vec<(BString, Metadata)>> {
-        let Some(file) =
-            files::if_present(self.from.join(files::path_of(path)).symlink_metadata())?
-        else {
-            return Ok(Vec::new());
-        };
-        let mut entries = if keeps(path, file.is_dir()) {
-            walk(self.from, path, file, keeps)
-        } else {
-            Vec::new()
-        };
-        entries.retain(|(_, it)| it.is_dir() || it.is_file() || it.is_symlink());
-        Ok(entries)
-    }
+/// What `keeps` allows of `path` in `root`, and can be copied.
+pub(super) fn survey(
+    root: &Path,
+    path: &BString,
+    keeps: Filter,
+) -> Result<Vec<(BString, Metadata)>> {
+    let file = files::if_present(root.join(files::path_of(path)).symlink_metadata())?;
+    let kept = file.filter(|it| keeps(path, it.is_dir()));
+    let mut entries = kept.map(|file| walk(root, path, file, keeps)).unwrap_or_default();
+    entries.retain(|(_, it)| it.is_dir() || it.is_file() || it.is_symlink());
+    Ok(entries)
+}
 
+impl Mirror<'_> {
     /// Makes the copy of `path` hold exactly `entries`.
     pub fn update(&self, path: &BString, entries: &[(BString, Metadata)]) -> Result<Stamps> {
         let (target, wanted): (_, HashMap<_, _>) =
@@ -79,6 +77,7 @@ impl Mirror<'_> {
             match pair {
                 // One with another mode may not have shown all that is in it.
                 Some((true, _)) if copy.is_dir() && copy.mode() & 0o7777 == DIRECTORY_MODE => {
+                    files::strip_attributes(&self.to.join(files::path_of(&path)));
                     directories.insert(path);
                 }
                 Some((false, pair)) if self.earlier.get(&path) == Some(&pair) => {
@@ -150,10 +149,11 @@ impl Mirror<'_> {
         // This clones where the filesystem can.
         fs::copy(source, target)?;
         if self.moved && file.len() < MAX_REPOINTED_BYTES && may_name_the_project(source) {
-            let (text, from) = (fs::read(target)?, self.from.as_os_str().as_bytes());
-            if text.contains_str(from) && !text.contains(&0) {
+            let text = fs::read(target)?;
+            let repointed = repoint(&text, self.from, self.to);
+            if repointed != text && !text.contains(&0) {
                 fs::remove_file(target)?;
-                fs::write(target, text.replace(from, self.to.as_os_str().as_bytes()))?;
+                fs::write(target, repointed)?;
                 return fs::set_permissions(target, file.permissions()).map(|()| false);
             }
         }
@@ -169,4 +169,20 @@ fn may_name_the_project(file: &Path) -> bool {
     file.parent().is_some_and(|it| it.ends_with("bin") || it.ends_with(".bin"))
         || name.contains("editable")
         || [".pth", ".egg-link", "pyvenv.cfg"].iter().any(|ending| name.ends_with(ending))
+}
+
+/// Replaces the path `from`, but not `/app` in `/apply` or in `lib/app`.
+fn repoint(text: &[u8], from: &Path, to: &Path) -> Vec<u8> {
+    let (from, to) = (from.as_os_str().as_bytes(), to.as_os_str().as_bytes());
+    let is_of_name = |byte: Option<&u8>| {
+        byte.is_some_and(|it| it.is_ascii_alphanumeric() || !it.is_ascii() || b"._-}".contains(it))
+    };
+    let (mut repointed, mut done) = (Vec::new(), 0);
+    for at in text.find_iter(from) {
+        if !is_of_name(text[..at].last()) && !is_of_name(text.get(at + from.len())) {
+            repointed.extend([&text[done..at], to].concat());
+            done = at + from.len();
+        }
+    }
+    [&repointed, &text[done..]].concat()
 }

@@ -3,6 +3,7 @@
 mod borrow;
 mod capture;
 mod drift;
+mod frozen;
 mod ignored;
 mod ledger;
 mod mirror;
@@ -15,6 +16,7 @@ mod snapshot;
 mod submodules;
 mod supply;
 mod surveyor;
+mod wanted;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -27,6 +29,7 @@ pub use scope::PROTECTED;
 pub use snapshot::Survey;
 pub use supply::{Lease, Order, Purpose, await_returns};
 pub use surveyor::Surveyor;
+pub use wanted::Origin;
 
 use crate::os::{self, files, process};
 use crate::store::Home;
@@ -125,8 +128,17 @@ impl Workspace {
         self.0.join("snapshot")
     }
 
+    /// Written after the last borrowed file, so what has changed since is the child's doing.
+    fn loans_file(&self) -> PathBuf {
+        self.lower().as_ref().unwrap_or(self).0.join("loans")
+    }
+
     pub fn loans(&self) -> Result<Vec<Loan>> {
-        Ok(files::load(&self.lower().as_ref().unwrap_or(self).0.join("loans"))?.unwrap_or_default())
+        Ok(files::load(&self.loans_file())?.unwrap_or_default())
+    }
+
+    pub fn origin(&self) -> Result<Origin> {
+        Ok(postcard::from_bytes(&std::fs::read(self.0.join("origin"))?)?)
     }
 
     /// Returns once nothing runs here. Only for a workspace whose owner has died.

@@ -3,14 +3,13 @@
 //! Packing a large tree would cost more than checking it out, and most children never read an old
 //! version. So the private repository of a large tree is a partial clone of its own files.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
 use super::ledger::Ledger;
 use super::{Order, Workspace};
-use crate::git::Repository;
+use crate::git::{Kind, Repository};
 use crate::os::socket::Service;
 
 /// Up to here, a repository gets all its objects at once.
@@ -36,14 +35,19 @@ pub(super) fn serve(
     holder: &Path,
 ) -> Result<Service> {
     let (repository, holder) = (repository.clone(), holder.to_owned());
+    let mut ahead = 0;
     Service::start(&workspace.tmp(), SOCKET, move |stream| {
         let ledger = Ledger::load(&holder)?;
-        let blobs: HashSet<_> =
-            ledger.files.iter().map(|(_, held)| held.entry.id.as_str()).collect();
+        let present =
+            ledger.files.iter().map(|it| &it.1.entry).filter(|it| it.kind != Kind::Submodule);
+        let blobs: Vec<_> = present.map(|it| it.id.as_str()).collect();
+        // `git grep HEAD` asks for one file at a time, so each answer brings more than the last.
+        ahead = (ahead + ahead / 2 + 1).min(MOST_FILES_PACKED);
         repository.answer_fetch(
             stream,
             &std::fs::read_to_string(holder.join(PRIVATE_TREE))?,
             &blobs,
+            ahead,
         )
     })
 }

@@ -19,7 +19,7 @@ const FEWEST_FILES: usize = 100;
 const MOST_WORKTREES: usize = 16;
 
 /// What stays with a worktree. Everything else in a workspace is its child's.
-const KEPT: [&str; 5] = ["tree", "ledger", super::objects::PRIVATE_TREE, "lent", "loans"];
+const KEPT: [&str; 6] = ["tree", "ledger", super::objects::PRIVATE_TREE, "lent", "loans", "origin"];
 
 /// Names the snapshot that a worktree is ready to be shared as.
 const SHARED_AS: &str = "shared-as";
@@ -32,8 +32,17 @@ impl Pool {
         let plan = order.plan;
         let whitelist = (!order.is_whole_tree()).then_some(&plan.files);
         let rights = (!plan.rights.reads_everything()).then_some(&plan.rights);
+        // Borrowed files name the tree by the path at which it is seen.
+        let is_mounted = plan.confinement.mechanism.has_mounts();
         // Another version may keep its ledgers in another form.
-        let key = (&plan.repository, whitelist, rights, conversion, env!("CARGO_PKG_VERSION"));
+        let key = (
+            &plan.repository,
+            whitelist,
+            rights,
+            conversion,
+            is_mounted,
+            env!("CARGO_PKG_VERSION"),
+        );
         Ok(Self(area.join("pool").join(digest(serde_json::to_vec(&key)?))))
     }
 
@@ -58,9 +67,7 @@ impl Pool {
         workspace.move_to(area.join("work"))?;
         files::if_present(fs::remove_file(workspace.0.join(SHARED_AS)))?;
         let ledger = Ledger::load(&workspace.0).inspect_err(|_| workspace.remove());
-        // What a power loss did to files that were never synced, their stamps may not show.
-        let is_of_this_boot =
-            files::age(&workspace.0.join("ledger")).is_some_and(|age| age < os::uptime());
+        let is_of_this_boot = is_of_this_boot(&workspace.0);
         if !is_of_this_boot {
             workspace.remove();
         }
@@ -88,21 +95,25 @@ impl Pool {
         Ok(workspace)
     }
 
-    /// A worktree that is ready as `identity`, locked so that nobody takes it out. One that borrows
-    /// from the parent may be out of date, so it is joined only while others are using it.
-    pub fn join(&self, identity: &str) -> Option<Workspace> {
-        let is_ready =
-            |it: &PathBuf| fs::read_to_string(it.join(SHARED_AS)).is_ok_and(|it| it == identity);
+    /// A worktree that is ready as `identity` and has the parent's present dependencies, locked so
+    /// that nobody takes it out.
+    pub fn join(&self, identity: &str, order: &Order) -> Option<Workspace> {
+        let is_ready = |it: &PathBuf| {
+            let origin = || Workspace::from(it.as_path()).origin();
+            fs::read_to_string(it.join(SHARED_AS)).is_ok_and(|it| it == identity)
+                && is_of_this_boot(it)
+                && origin().and_then(|it| it.is_current(order)).unwrap_or(false)
+        };
         files::children(&self.0).filter(is_ready).find_map(|directory| {
-            let is_idle = Workspace::claim(&directory).ok()?.is_some();
-            let is_dated = directory.join("lent").exists()
-                || files::age(&directory.join("ledger"))? > os::uptime();
-            let lock = File::open(&directory)
-                .ok()
-                .filter(|it| !(is_idle && is_dated) && it.try_lock_shared().is_ok())?;
+            let lock = File::open(&directory).ok().filter(|it| it.try_lock_shared().is_ok())?;
             Some(Workspace::locked(directory, lock))
         })
     }
+}
+
+/// What a power loss did to files that were never synced, their stamps may not show.
+fn is_of_this_boot(directory: &Path) -> bool {
+    files::age(&directory.join("ledger")).is_some_and(|age| age < os::uptime())
 }
 
 impl Workspace {

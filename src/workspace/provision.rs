@@ -1,5 +1,6 @@
 //! Bringing a worktree, new or used, to a snapshot by writing only what differs.
 
+use std::collections::HashSet;
 use std::fs::{self, Permissions};
 use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -10,7 +11,7 @@ use rayon::prelude::*;
 
 use super::drift::Drift;
 use super::ledger::Ledger;
-use super::{Order, Workspace, borrow, objects};
+use super::{Order, Origin, Workspace, borrow, objects};
 use crate::git::{self, Edits, Entry, Kind, Links, Listing, Oid, PrivateFile, Repository};
 use crate::os::files::{self, Stamp};
 
@@ -37,12 +38,14 @@ impl Workspace {
         }
         let stale = ledger.files.apply(edits);
 
-        let wanted = borrow::wanted(order, &ledger);
+        let mut origin = Origin::of(order, &ledger);
+        let wanted = origin.wanted(order)?;
         let unwanted =
             ledger.borrowed.iter().filter(|path| !wanted.iter().any(|it| it.path == **path));
         unwanted.chain(&stale).try_for_each(|path| self.delete(path))?;
         self.write_unstamped(repository, &mut ledger)?;
-        let lent = borrow::lend(self, order, &wanted)?;
+        let lent = borrow::lend(self, order, &wanted, &mut origin)?;
+        files::recreate(&self.0.join("origin"))?.write_all(&postcard::to_stdvec(&origin)?)?;
         if lent.has_build_output {
             // Build tools go by time. With every source newer than any artifact, they rebuild the
             // project's own code from this tree, whatever the parent built it from.
@@ -90,6 +93,10 @@ impl Workspace {
         let touched = drift.touched.iter().map(|it| &it.0);
         strays.chain(touched.clone()).try_for_each(|path| files::remove_any(&self.file(path)))?;
         touched.chain(&drift.missing).for_each(|path| ledger.files.unstamp(path));
+        // On a file they show in its stamp.
+        let directories: HashSet<_> =
+            ledger.files.paths().flat_map(|it| git::ancestors(it)).chain([&b""[..]]).collect();
+        directories.into_iter().for_each(|path| files::strip_attributes(&self.file(path)));
         self.write_unstamped(repository, &mut ledger)?;
         ledger.seal(&self.0)
     }

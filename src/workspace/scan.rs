@@ -10,7 +10,7 @@ use bstr::{BString, ByteSlice};
 use super::drift::{self, Drift};
 use super::ignored::{IgnoreRules, is_generated};
 use crate::git::{self, Kind, Listing};
-use crate::os::files;
+use crate::os::files::{self, Stamp};
 
 #[derive(Default)]
 pub(super) struct Scan {
@@ -19,20 +19,27 @@ pub(super) struct Scan {
     pub deleted: Vec<BString>,
     /// Directories of build output and caches, which are not kept.
     pub discarded: Vec<BString>,
+    /// Borrowed files that were changed, and are not kept either: they may hold secrets.
+    pub overwritten: Vec<BString>,
+}
+
+/// The git-ignored paths that were copied in, and the time at which that was over.
+pub(super) struct Borrowed {
+    pub paths: Vec<BString>,
+    pub since: (i64, i64),
 }
 
 pub(super) struct Scanner<'a> {
     pub tree: &'a Path,
     pub rules: IgnoreRules<'a>,
-    pub borrowed: &'a [BString],
+    pub borrowed: &'a Borrowed,
     /// The caller's `write` patterns. What they spell out is never taken for a by-product.
     pub named: &'a [String],
 }
 
 impl Scanner<'_> {
     pub fn scan(&mut self, drift: Drift) -> Result<Scan> {
-        let mut scan =
-            Scan { touched: drift.touched, deleted: drift.missing, discarded: Vec::new() };
+        let mut scan = Scan { touched: drift.touched, deleted: drift.missing, ..Scan::default() };
         let mut pending = drift.strays;
         while let Some((path, file)) = pending.pop() {
             if self.is_work(&path, &file, &mut scan)? {
@@ -72,19 +79,17 @@ impl Scanner<'_> {
 
     fn is_work(&mut self, path: &BString, file: &Metadata, scan: &mut Scan) -> Result<bool> {
         let location = self.tree.join(files::path_of(path));
-        if location.file_name().is_some_and(|it| it.eq_ignore_ascii_case(".git"))
-            || self.borrowed.contains(path)
-        {
+        if location.file_name().is_some_and(|it| it.eq_ignore_ascii_case(".git")) {
             return Ok(false);
+        }
+        if let Some(loan) = self.borrowed.paths.iter().find(|it| holds(it, path)) {
+            return Ok(self.is_work_on_loan(loan, path, file, scan));
         }
         let spells = |pattern: &String| {
             let (pattern, is_literal) =
                 (pattern.trim_start_matches("./").trim_end_matches(['*', '/']), |it: &str| {
                     !it.contains('*')
                 });
-            let holds = |outer: &[u8], inner: &[u8]| {
-                inner.strip_prefix(outer).is_some_and(|it| matches!(it, [] | [b'/', ..]))
-            };
             holds(path, pattern.as_bytes())
                 || is_literal(pattern)
                     && pattern.split('/').any(|it| is_generated(it.as_bytes()))
@@ -105,4 +110,31 @@ impl Scanner<'_> {
         }
         Ok(!is_byproduct)
     }
+
+    /// For a directory, whether to look inside. Dependencies are too many to search unasked.
+    fn is_work_on_loan(
+        &self,
+        loan: &[u8],
+        path: &BString,
+        file: &Metadata,
+        scan: &mut Scan,
+    ) -> bool {
+        let is_spelled = self.named.iter().any(|pattern| {
+            let start = pattern.trim_start_matches("./").split('*').next().unwrap_or_default();
+            let start = start.trim_end_matches('/').as_bytes();
+            holds(loan, start) && (holds(start, path) || holds(path, start))
+        });
+        if file.is_dir() {
+            let is_filled_by_tools =
+                path.split_str("/").any(is_generated) || path.ends_with(b"/__pycache__");
+            return is_spelled || !is_filled_by_tools;
+        }
+        let is_changed = Stamp::from(file).changed > self.borrowed.since;
+        scan.overwritten.extend((is_changed && !is_spelled).then(|| path.clone()));
+        is_changed && is_spelled
+    }
+}
+
+fn holds(outer: &[u8], inner: &[u8]) -> bool {
+    inner.strip_prefix(outer).is_some_and(|it| matches!(it, [] | [b'/', ..]))
 }

@@ -163,11 +163,13 @@ fn shared(
     let (repository, snapshot) = (&order.plan.repository, order.snapshot);
     let (tree, annex) =
         rayon::join(|| repository.tree_of(snapshot), || repository.annex_of(snapshot));
+    // The private repository names the program that fetches its objects.
+    let (plan, program) = (order.plan, std::env::current_exe().ok());
     let identity =
-        serde_json::to_string(&(tree?, annex?, &order.plan.ignored, order.plan.warm_bytes))?;
+        serde_json::to_string(&(tree?, annex?, &plan.ignored, plan.warm_bytes, program))?;
     // Siblings wait here for the first of them, and then join it.
     let _turn = pool.turn()?;
-    let lower = match pool.join(&identity) {
+    let lower = match pool.join(&identity, order) {
         Some(lower) => lower,
         None => match filled(area, pool.take(area)?, order, conversion)? {
             (workspace, ledger) if pool.wants(&ledger) => pool.publish(workspace, &identity)?,

@@ -4,6 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
 
+use super::reuse::{DUMP, enlarge};
 use super::{files_in, merge};
 use crate::support::World;
 
@@ -68,5 +69,26 @@ proptest! {
         let start = files_in(&world.repo);
         prop_assert_eq!(&merge(&client, &[&card], json!({}))["merged"], false);
         prop_assert_eq!(files_in(&world.repo), start);
+    }
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 3, max_shrink_iters: 10, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn a_reused_worktree_equals_the_parents_tree(
+        rounds in prop::collection::vec((edits(&["d", "node_modules"]), edits(&["d", "node_modules"]), any::<bool>()), 6),
+    ) {
+        let world = World::new();
+        enlarge(&world);
+        let client = world.server();
+        let mess = "ln -f src/a.rs src/b.rs; ln -f README.md node_modules/a; touch -d 2001-01-01 lib/1/1.txt; chmod 500 d node_modules; true";
+        for (parent, child, is_reader) in rounds {
+            // Git records no empty directory.
+            world.sh(&format!("set +e; {parent}find d -type d -empty -delete; true"));
+            let write = if is_reader { json!([]) } else { json!(["**"]) };
+            let card = client.run(json!({"task": format!("{DUMP}; git status -s\n{child}{mess}"), "write": write}));
+            prop_assert_eq!(&card["summary"], &world.sh(DUMP), "{}", card);
+        }
     }
 }

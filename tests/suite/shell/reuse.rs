@@ -6,7 +6,7 @@ use super::{assert_has, await_output, each, kill_supervisor, merge};
 use crate::support::{World, eventually};
 
 /// Enough files for a worktree to be pooled and its objects fetched on demand.
-fn enlarge(world: &World) {
+pub(super) fn enlarge(world: &World) {
     (0..1100).for_each(|n| world.write(format!("lib/{}/{n}.txt", n % 20), format!("{n}\n")));
     world.write(".gitignore", "*.log\nnode_modules\ntarget\n.venv\n.env\n");
     world.commit("Grow");
@@ -17,7 +17,7 @@ fn pooled(world: &World) -> usize {
 }
 
 /// Prints everything in the tree: names, modes and contents.
-const DUMP: &str = "find . -name .git -prune -o -printf '%p %m %y %l\\n' | sort | cksum; find . -name .git -prune -o -type f -print | sort | xargs cat | cksum";
+pub(super) const DUMP: &str = "find . -name .git -prune -o -printf '%p %m %y %l\\n' | sort | cksum; find . -name .git -prune -o -type f -print0 | sort -z | xargs -0 cat | cksum";
 
 each_mechanism!(a_reused_worktree_equals_the_parents_tree_and_holds_no_trace);
 fn a_reused_worktree_equals_the_parents_tree_and_holds_no_trace(world: World) {
@@ -227,4 +227,171 @@ fn spawns_that_share_a_survey_miss_no_edit_and_no_refusal() {
         assert!(cards.remove(round)["id"].is_null());
         cards.iter().for_each(|card| assert_eq!(client.wait(card)["summary"], round.to_string()));
     }
+}
+
+each_mechanism!(tools_that_cannot_fetch_find_the_trees_and_git_fetches_in_batches);
+fn tools_that_cannot_fetch_find_the_trees_and_git_fetches_in_batches(world: World) {
+    with_cargo(&world);
+    enlarge(&world);
+    // One tree is larger than a zlib block.
+    (0..300).for_each(|n| world.write(format!("wide/{n:0>250}"), ""));
+    world.write("Cargo.toml", "[package]\nname = 'p'\nedition = '2021'\n");
+    world.sh(
+        "touch src/lib.rs lib.txt lib0; ln -s src link; chmod +x src/a.rs; cargo generate-lockfile",
+    );
+    let task = "set -e; cargo fix -q; git fsck 2>&1; git grep -c 1099 HEAD -- lib 2>&1
+        test $(ls .git/objects/pack/*.pack | wc -l) -lt 30";
+    let client = world.server();
+    for files in [json!(["**"]), json!(["**", "!src/b.rs"])] {
+        let card = client.run(json!({"task": task, "inputs": {"files": files}}));
+        assert_eq!(card["status"], "done", "{}", client.part(&card, "transcript"));
+        assert_eq!(card["summary"], "HEAD:lib/19/1099.txt:1");
+    }
+}
+
+#[test]
+fn a_remembered_check_counts_only_while_the_dependencies_are_the_same() {
+    let world = World::new();
+    world.write(".gitignore", "node_modules\n");
+    let client = world.server();
+    let run = |task: &str| {
+        client.run(json!({"task": task, "checks": ["! grep -rs bad src node_modules"]}))
+    };
+    let would_merge =
+        |card| merge(&client, &[card], json!({"dry_run": true}))["would_merge"] == true;
+    let card = run("touch new");
+    for (dependency, merges) in [("bad", false), ("good", true), ("bad", false)] {
+        world.write("node_modules/dependency", dependency);
+        assert_eq!(would_merge(&card), merges);
+    }
+    assert_has(&run("touch new")["cause"], "fails on the snapshot too");
+    world.write("node_modules/dependency", "good");
+    let evidence = client.evidence(&run("echo bad > src/a.rs"));
+    assert_eq!(evidence["observed"]["checks"][0]["failed_on_snapshot"], false);
+}
+
+#[test]
+fn a_reader_gets_the_dependencies_as_they_are_at_its_spawn() {
+    let world = World::new();
+    enlarge(&world);
+    let client = world.server();
+    let look = || client.run(json!({"task": "cat node_modules/a || echo none", "write": []}));
+    assert_eq!(look()["summary"], "none");
+    world.write("node_modules/a", "first");
+    assert_eq!(look()["summary"], "first");
+    let sibling = client.spawn(json!({"task": "echo ready; sleep 600", "write": []}));
+    await_output(&client, &sibling, "ready");
+    world.write("node_modules/a", "second");
+    assert_eq!(look()["summary"], "second");
+}
+
+#[test]
+fn a_directory_that_git_does_not_ignore_is_never_borrowed() {
+    let world = World::new();
+    world.sh("touch composer.json; mkdir vendor");
+    let client = world.server();
+    let card = client.run(json!({"task": "mkdir -p vendor; echo mine > vendor/a.php"}));
+    assert_eq!(merge(&client, &[&card], json!({}))["merged"], true);
+    assert_eq!(world.read("vendor/a.php"), "mine\n");
+    let card = client.run(json!({"task": "rm -r vendor", "checks": ["cat vendor/a.php"]}));
+    assert_eq!(card["verdict"], "refuted");
+}
+
+#[test]
+fn what_is_hidden_from_a_child_is_not_taken_from_its_checks_dependencies() {
+    let world = World::new();
+    world.sh("mkdir -p .venv/tests; echo '*' > .venv/.gitignore; touch .venv/tests/runner");
+    let files = ["**", "!**/tests/**"];
+    let spawn = json!({"task": "touch new", "inputs": {"files": files}, "checks": ["cat .venv/tests/runner"]});
+    assert_eq!(world.server().run(spawn)["verdict"], "verified");
+}
+
+each_mechanism!(a_change_to_a_borrowed_file_is_named_and_kept_if_write_spells_it_out);
+fn a_change_to_a_borrowed_file_is_named_and_kept_if_write_spells_it_out(world: World) {
+    world.sh("printf '.env\ndata\nnode_modules\n' > .gitignore; mkdir -p data node_modules/a
+        touch .env data/a data/b node_modules/a/index node_modules/a/other");
+    let client = world.server();
+    let card = client.run(json!({
+        "task": "echo edit | tee .env data/a node_modules/a/index",
+        "inputs": {"ignored": [".env", "data"]},
+        "write": ["**", "node_modules/a/"],
+    }));
+    let ignored = client.evidence(&card)["observed"]["ignored"].take();
+    let mut ignored: Vec<String> = serde_json::from_value(ignored).unwrap();
+    ignored.sort();
+    assert_eq!(
+        ignored,
+        [".env (changed; not kept)", "data/a (changed; not kept)", "node_modules/a/index"]
+    );
+    client.call("message_agent", json!({"id": card["id"], "text": "cat node_modules/a/index"}));
+    assert_eq!(client.wait(&card)["summary"], "edit");
+}
+
+#[test]
+fn an_installed_copy_of_the_project_neither_verifies_nor_refutes_a_fix() {
+    let world = World::new();
+    world.write(".gitignore", "node_modules\n.venv\n");
+    let client = world.server();
+    let verdict =
+        |check: &str| client.run(json!({"task": "touch new", "checks": [check]}))["verdict"].take();
+    let editable =
+        json!({"url": format!("file://{}", world.repo.display()), "dir_info": {"editable": true}});
+    world.write(".venv/p.dist-info/direct_url.json", editable.to_string());
+    for (record, linked, copied) in [
+        (".venv/p.dist-info/RECORD", "p.pth,,", "p/p.abi3.so,,"),
+        (
+            "node_modules/.package-lock.json",
+            r#"{"packages": {"node_modules/a": {"resolved": "a", "link": true}}}"#,
+            r#"{"packages": {"node_modules/a": {"resolved": "file:a"}}}"#,
+        ),
+        (
+            "node_modules/.yarn-integrity",
+            r#"{"topLevelPatterns": ["a@link:a", "b@file:b.tgz"]}"#,
+            r#"{"topLevelPatterns": ["a@file:a"]}"#,
+        ),
+    ] {
+        world.write(record, copied);
+        assert_eq!(
+            ["true", "false", "test ! -e new"].map(verdict),
+            ["unchecked", "unchecked", "refuted"],
+            "{record}"
+        );
+        world.write(record, linked);
+        assert_eq!(verdict("true"), "verified", "{record}");
+    }
+}
+
+#[test]
+fn only_the_projects_own_path_is_repointed_whichever_mechanism_came_before() {
+    let world = World::with_sandbox("auto");
+    world.sh("echo .venv > .gitignore; mkdir -p .venv/bin; ln -s /bin/sh .venv/bin/python
+        echo $PWD/src $PWD-tools /mnt$PWD > .venv/p.pth");
+    assert_eq!(world.server().run(json!({"task": "echo $UV_NO_SYNC"}))["summary"], "1");
+    eventually("the worktree is back", || pooled(&world) == 1);
+    world.settings("sandbox = 'off'");
+    let card = world.server().run(json!({"task": r#"sed "s|^$PWD/|here/|" .venv/p.pth"#}));
+    assert_eq!(card["summary"], format!("here/src {0}-tools /mnt{0}", world.repo.display()));
+}
+
+#[test]
+fn attributes_on_directories_do_not_reach_the_next_child() {
+    let world = World::new();
+    enlarge(&world);
+    world.write("node_modules/a/index", "");
+    let client = world.server();
+    let (name, directories) = ("user.note", ["", "lib/1", "node_modules/a"]);
+    let mut values = Vec::new();
+    for _ in 0..2 {
+        let card = client.spawn(json!({"task": "echo ready; sleep 600"}));
+        await_output(&client, &card, "ready");
+        // No common program sets them, so the test does it in the child's place.
+        let tree = std::path::PathBuf::from(world.sh("ls -d $OFFSHOOT_HOME/work/*/tree"));
+        for path in directories.map(|it| tree.join(it)) {
+            values.extend(rustix::fs::getxattr(&path, name, &mut [0u8; 8][..]).ok());
+            rustix::fs::setxattr(&path, name, b"x", rustix::fs::XattrFlags::empty()).unwrap();
+        }
+        client.call("cancel_agent", json!({"ids": [card["id"]]}));
+        eventually("the worktree is back", || pooled(&world) == 1);
+    }
+    assert!(values.is_empty(), "{values:?}");
 }
