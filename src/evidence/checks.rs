@@ -15,7 +15,7 @@ use crate::request::Plan;
 use crate::request::replies::Check;
 use crate::sandbox::{Launch, Sandbox, Signal};
 use crate::store::{Home, Log};
-use crate::workspace::{Lease, Order, Origin, Purpose};
+use crate::workspace::{Lease, Order, Origin, Purpose, outside_copy};
 
 const TIMED_OUT: i32 = 124;
 
@@ -177,8 +177,10 @@ impl Runner<'_> {
         log: impl Fn(usize) -> Log,
     ) -> Result<Outcome> {
         let workspace = Lease::obtain(self.home, &self.order(commit))?;
-        let (repository, frozen_copy) =
-            (&self.plan.repository, workspace.loans()?.into_iter().find_map(|it| it.frozen_copy));
+        let (repository, is_mounted) =
+            (&self.plan.repository, self.plan.confinement.mechanism.has_mounts());
+        let borrowed_copy = workspace.loans()?.into_iter().find_map(|it| it.frozen_copy);
+        let frozen_copy = borrowed_copy.or_else(|| outside_copy(&repository.root, is_mounted));
         let run_all = || {
             let sandbox = Sandbox::new(&self.plan.confinement, repository, &workspace, self.home)?;
             let mut checks = Vec::new();
@@ -260,7 +262,7 @@ impl Runner<'_> {
 
 fn tested_a_copy(record: &str) -> String {
     format!(
-        "it may have tested a copy of the project, which {record} lists; install that as editable or linked"
+        "it may have tested a copy of the project, which {record} lists; install that as editable or linked, inside the repository"
     )
 }
 

@@ -76,7 +76,10 @@ pub(super) fn lend(
         if is_copied {
             stamps.extend(mirror.update(path, &entries)?);
             lent.paths.push(path.clone());
-            lent.has_build_output |= *is_cargo || *is_named && source.is_dir();
+            // What the caller names may be an object file, unless it is a setting such as `.env`.
+            let is_setting = source.is_file()
+                && source.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"."));
+            lent.has_build_output |= *is_cargo || *is_named && !is_setting;
         } else {
             files::remove_any(&workspace.file(path))?;
         }

@@ -15,12 +15,7 @@ pub(super) fn is_copy(root: &Path, path: &[u8]) -> bool {
     let record = || files::load::<Value>(&location()).ok().flatten().unwrap_or_default();
     let is_directory = |source: &str| !source.contains(".tgz") && !source.contains(".tar");
     if path.ends_with(b".dist-info/direct_url.json") {
-        let origin = record();
-        let url = percent_encoding::percent_decode_str(origin["url"].as_str().unwrap_or_default());
-        let url = url.decode_utf8_lossy();
-        url.strip_prefix("file://").is_some_and(|it| Path::new(it).starts_with(root))
-            && origin["dir_info"].is_object()
-            && (origin["dir_info"]["editable"] != true || has_extension_module(&location()))
+        installation(root, &location()) == Some(Installation::Copied)
     } else if path.ends_with(b"node_modules/.package-lock.json") {
         // npm gives a link's target as a bare path.
         let lock = record();
@@ -37,7 +32,39 @@ pub(super) fn is_copy(root: &Path, path: &[u8]) -> bool {
     }
 }
 
-/// Even an editable install holds what was compiled for it, as with maturin or scikit-build.
-fn has_extension_module(origin: &Path) -> bool {
-    fs::read(origin.with_file_name("RECORD")).is_ok_and(|it| it.contains_str(".so,"))
+/// The record of a package in the Python environment on `PATH`, outside the repository, that does
+/// not lead to a child's code. A link to the parent's tree does so only where that is mounted over.
+pub fn outside_copy(root: &Path, is_mounted: bool) -> Option<String> {
+    let programs =
+        std::env::split_paths(&std::env::var_os("PATH")?).find(|it| it.join("python3").exists())?;
+    let environment = programs.parent().filter(|it| !it.starts_with(root))?;
+    let packages = files::children(&environment.join("lib"))
+        .flat_map(|it| files::children(&it.join("site-packages")));
+    let mut records = packages.map(|it| it.join("direct_url.json"));
+    let found = records.find(|it| {
+        installation(root, it).is_some_and(|how| how == Installation::Copied || !is_mounted)
+    });
+    found.map(|it| it.display().to_string())
+}
+
+#[derive(PartialEq, Eq)]
+enum Installation {
+    Copied,
+    Linked,
+}
+
+/// How a Python package was installed, if from a directory in `root`.
+fn installation(root: &Path, record: &Path) -> Option<Installation> {
+    let origin: Value = files::load(record).ok()??;
+    let url = percent_encoding::percent_decode_str(origin["url"].as_str()?).decode_utf8_lossy();
+    let is_from_root = Path::new(url.strip_prefix("file://")?).starts_with(root);
+    let directory = origin.get("dir_info").filter(|_| is_from_root)?;
+    // Even an editable install holds what was compiled for it, as with maturin or scikit-build.
+    let is_compiled =
+        fs::read(record.with_file_name("RECORD")).is_ok_and(|it| it.contains_str(".so,"));
+    Some(if directory["editable"] == true && !is_compiled {
+        Installation::Linked
+    } else {
+        Installation::Copied
+    })
 }

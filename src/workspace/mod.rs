@@ -25,6 +25,7 @@ use anyhow::Result;
 
 pub use borrow::Loan;
 pub use capture::Captured;
+pub use frozen::outside_copy;
 pub use scope::PROTECTED;
 pub use snapshot::Survey;
 pub use supply::{Lease, Order, Purpose, await_returns};

@@ -112,11 +112,15 @@ impl Wanted {
     pub fn survey(&self, order: &Order) -> Result<Vec<(BString, Metadata)>> {
         let plan = order.plan;
         let is_for_child = matches!(order.purpose, Purpose::Child { .. });
+        let lock =
+            plan.repository.root.join(files::path_of(&self.path)).with_file_name("Cargo.lock");
+        let own = if self.is_cargo { own_packages(&lock) } else { Vec::new() };
         mirror::survey(&plan.repository.root, &self.path, &|inner, is_directory| {
             let rest = inner.get(self.path.len() + 1..).unwrap_or_default();
             plan.rights.can_read(inner)
                 && !(is_for_child && plan.files.excludes(inner))
                 && is_reusable(rest, is_directory, self.is_cargo)
+                && !(is_directory && is_script_output(rest, &own))
         })
     }
 }
@@ -140,4 +144,19 @@ fn is_reusable(inner: &[u8], is_directory: bool, is_cargo: bool) -> bool {
         && parts.clone().count() <= 2
         && !parts.any(|it| matches!(it, b"incremental" | b"doc"));
     is_intermediate || leads_there || matches!(inner, b"CACHEDIR.TAG" | b".rustc_info.json")
+}
+
+/// The packages that Cargo builds from a path.
+fn own_packages(lock: &Path) -> Vec<String> {
+    let lock = std::fs::read_to_string(lock).unwrap_or_default();
+    let own = lock.split("[[package]]").filter(|it| !it.contains("\nsource = "));
+    own.filter_map(|it| Some(it.split_once("name = \"")?.1.split('"').next()?.to_owned())).collect()
+}
+
+/// Cargo never empties a build script's directory, so what the script no longer writes would stay.
+fn is_script_output(inner: &[u8], packages: &[String]) -> bool {
+    let parts: Vec<_> = inner.splitn_str(5, "/").collect();
+    let ([_, b"build", name] | [_, _, b"build", name]) = parts[..] else { return false };
+    let package = name.rsplit_once_str("-").map(|it| it.0);
+    packages.iter().any(|it| Some(it.as_bytes()) == package)
 }

@@ -395,3 +395,54 @@ fn attributes_on_directories_do_not_reach_the_next_child() {
     }
     assert!(values.is_empty(), "{values:?}");
 }
+
+#[test]
+fn an_environment_outside_the_repository_counts_only_where_it_leads_to_the_childs_code() {
+    for (mechanism, editable) in [("auto", false), ("off", true)] {
+        let world = World::with_sandbox(mechanism);
+        let environment = world.root.join("environment");
+        world.write(environment.join("bin/python3"), "");
+        world.env("PATH", format!("{}/bin:{}", environment.display(), world.sh("echo $PATH")));
+        let client = world.server();
+        for (source, verdict) in [(&world.home, "verified"), (&world.repo, "unchecked")] {
+            let origin = json!({"url": format!("file://{}", source.display()), "dir_info": {"editable": editable}});
+            world.write(
+                environment.join("lib/python3/site-packages/p.dist-info/direct_url.json"),
+                origin.to_string(),
+            );
+            assert_eq!(
+                client.run(json!({"task": "touch new", "checks": ["true"]}))["verdict"],
+                verdict
+            );
+        }
+    }
+}
+
+each_mechanism!(what_the_parents_build_script_wrote_is_not_there_for_a_check);
+fn what_the_parents_build_script_wrote_is_not_there_for_a_check(world: World) {
+    with_cargo(&world);
+    world.write("Cargo.toml", "[package]\nname = 'my-p'\nedition = '2021'\n");
+    world.write("build.rs", r#"fn main() { std::fs::write(std::env::var("OUT_DIR").unwrap() + "/made.rs", "").unwrap() }"#);
+    world.write("src/lib.rs", r#"include!(concat!(env!("OUT_DIR"), "/made.rs"));"#);
+    world.sh("echo target > .gitignore; cargo build -q");
+    let client = world.server();
+    for (task, verdict) in [("touch new", "verified"), ("sed -i s/made/other/ build.rs", "refuted")]
+    {
+        assert_eq!(
+            client.run(json!({"task": task, "checks": ["cargo build"]}))["verdict"],
+            verdict
+        );
+    }
+}
+
+#[test]
+fn a_named_artifact_is_older_than_the_sources_of_a_reused_worktree() {
+    let world = World::new();
+    world.sh("echo '*.o' > .gitignore; touch a.o");
+    let client = world.server();
+    let spawn = json!({"task": "find src -type f ! -newer a.o", "inputs": {"ignored": ["a.o"]}});
+    client.run(spawn.clone());
+    world.sh("sleep 1.1; touch a.o");
+    let card = client.run(spawn);
+    assert_eq!((&card["status"], card.get("summary")), (&json!("done"), None));
+}
