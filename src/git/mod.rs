@@ -8,9 +8,9 @@ mod history;
 mod index;
 mod merge;
 mod objects;
+mod pack;
 mod private;
 mod repository;
-mod trees;
 
 use std::collections::BTreeMap;
 use std::fmt;

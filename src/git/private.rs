@@ -14,7 +14,7 @@ use serde::Serialize;
 use sha2::Digest;
 
 use super::command::Git;
-use super::{Entry, Oid, Repository, quoted, trees};
+use super::{Entry, Kind, Repository, pack, quoted};
 use crate::os::files::Stamp;
 
 const PACK: &str =
@@ -32,57 +32,46 @@ pub struct PrivateFile<'a> {
     pub is_filtered: bool,
 }
 
-/// `whole` is a commit with exactly these files, if there is one. With a `source`, a command that
-/// leads to [`Repository::answer_fetch`], objects are left to be fetched. Returns the tree.
-pub fn create_private_repository<'a>(
+/// With a `source`, a command that leads to [`Repository::answer_fetch`], blobs are left to be
+/// fetched.
+pub fn create_private_repository(
     parent: &Repository,
-    files: impl ExactSizeIterator<Item = PrivateFile<'a>> + Send,
-    whole: Option<&Oid>,
+    files: &[PrivateFile],
     conversion: &Conversion,
     source: Option<Vec<PathBuf>>,
     at: &Path,
-) -> Result<String> {
+) -> Result<()> {
     for directory in ["objects/pack", "refs/heads", "info", "hooks"] {
         fs::create_dir_all(at.join(directory))?;
     }
     fs::write(at.join("config"), config(parent, conversion, source.as_deref()))?;
     fs::write(at.join("HEAD"), "ref: refs/heads/main\n")?;
-    let files: Vec<_> = files.collect();
-    // Git would fetch the trees too, but tools that are built on libgit2 or gitoxide cannot.
-    let write_trees = || {
+    // Git could fetch the trees too, but tools that are built on libgit2 or gitoxide cannot.
+    let commit = || {
         let entries: Vec<_> = files.iter().map(|it| (it.path.as_slice(), it.entry)).collect();
-        trees::write(parent, &entries, &at.join("objects/pack"))
+        let (commit, pack) = pack::write(parent, &entries, &at.join("objects/pack"))?;
+        match source {
+            Some(_) => File::create(pack.with_extension("promisor")).map(drop)?,
+            None => copy_blobs(parent, files, at)?,
+        }
+        anyhow::Ok(fs::write(at.join("refs/heads/main"), format!("{commit}\n"))?)
     };
-    let write_index = || {
-        let (index, trees) = rayon::join(
-            || index(parent, &files),
-            || source.is_some().then(write_trees).transpose(),
-        );
-        anyhow::Ok(fs::write(at.join("index"), trees.and(index)?)?)
-    };
-    let commit = |tree: String| commit(parent, &tree, source.is_some(), at).map(|()| tree);
-    if let Some(whole) = whole {
-        let (tree, written) = rayon::join(|| commit(format!("{whole}^{{tree}}")), write_index);
-        return written.and(tree);
-    }
-    write_index()?;
-    let write_tree = parent.git("write-tree --missing-ok").env("GIT_INDEX_FILE", at.join("index"));
-    commit(write_tree.oid()?.to_string())
+    let write_index = || anyhow::Ok(fs::write(at.join("index"), index(parent, files)?)?);
+    let (committed, indexed) = rayon::join(commit, write_index);
+    committed.and(indexed)
 }
 
-fn commit(parent: &Repository, tree: &str, is_partial: bool, at: &Path) -> Result<()> {
-    // The parent's objects are borrowed by these commands alone.
-    let borrowed = quoted(parent.common_dir.join("objects").as_os_str().as_bytes());
-    let git = |verb: &str| {
-        Git::new(at, verb).env("GIT_DIR", at).env("GIT_ALTERNATE_OBJECT_DIRECTORIES", &borrowed)
-    };
-    let commit = git("commit-tree -m Snapshot").arg(tree).oid()?;
-    let pack = git(PACK).args((!is_partial).then_some("--revs")).arg("objects/pack/pack");
-    let pack = pack.input(format!("{commit}\n")).oid()?;
-    if is_partial {
-        File::create(at.join(format!("objects/pack/pack-{pack}.promisor")))?;
+fn copy_blobs(parent: &Repository, files: &[PrivateFile], at: &Path) -> Result<()> {
+    let blobs = files.iter().map(|it| it.entry).filter(|it| it.kind != Kind::Submodule);
+    let ids: String = blobs.flat_map(|it| [it.id.as_str(), "\n"]).collect();
+    if !ids.is_empty() {
+        // The parent's objects are borrowed by this command alone.
+        let borrowed = quoted(parent.common_dir.join("objects").as_os_str().as_bytes());
+        let git =
+            Git::new(at, PACK).env("GIT_DIR", at).env("GIT_ALTERNATE_OBJECT_DIRECTORIES", borrowed);
+        git.arg("objects/pack/pack").input(ids).run()?;
     }
-    Ok(fs::write(at.join("refs/heads/main"), format!("{commit}\n"))?)
+    Ok(())
 }
 
 fn config(parent: &Repository, conversion: &Conversion, source: Option<&[PathBuf]>) -> String {
@@ -158,14 +147,8 @@ impl Repository {
     }
 
     /// Answers one fetch in git's oldest protocol. It sends those of `blobs` that are asked for
-    /// and the `ahead` that follow, and for any other request the trees of `tree`: nothing else.
-    pub fn answer_fetch(
-        &self,
-        mut stream: UnixStream,
-        tree: &str,
-        blobs: &[&str],
-        ahead: usize,
-    ) -> Result<()> {
+    /// and the `ahead` that follow, and never anything else.
+    pub fn answer_fetch(&self, mut stream: UnixStream, blobs: &[&str], ahead: usize) -> Result<()> {
         // Git does not fetch from a remote that has no ref at all.
         let placeholder = "1".repeat(if self.object_format == "sha1" { 40 } else { 64 });
         let offer = format!(
@@ -174,32 +157,22 @@ impl Repository {
         );
         write!(stream, "{:04x}{offer}0000", offer.len() + 4)?;
         let places: HashMap<_, _> = blobs.iter().copied().zip(0..blobs.len()).rev().collect();
-        let (mut wanted, mut wants_trees) = (BTreeSet::new(), false);
+        let mut wanted = BTreeSet::new();
         loop {
             let mut length = [0; 4];
             stream.read_exact(&mut length)?;
             let mut line = vec![0; usize::from_str_radix(length.to_str()?, 16)?.saturating_sub(4)];
             stream.read_exact(&mut line)?;
             match line.to_str()?.split_whitespace().collect::<Vec<_>>()[..] {
-                ["want", id, ..] => match places.get(id) {
-                    Some(place) => drop(wanted.insert(*place)),
-                    None => wants_trees = true,
-                },
+                ["want", id, ..] => wanted.extend(places.get(id).copied()),
                 ["done"] => break,
-                [] => ensure!(wants_trees || !wanted.is_empty(), "nothing was asked for"),
+                [] => ensure!(!wanted.is_empty(), "none of the child's files was asked for"),
                 _ => {}
             }
         }
         let next = wanted.last().map_or(blobs.len(), |last| last + 1);
         let sent = wanted.into_iter().chain((next..blobs.len()).take(ahead));
-        let mut ids: Vec<u8> = sent.flat_map(|place| blobs[place].bytes().chain([b'\n'])).collect();
-        if wants_trees {
-            ids.extend(
-                self.git("rev-list --objects --no-object-names --filter=blob:none")
-                    .arg(tree)
-                    .run()?,
-            );
-        }
+        let ids: Vec<u8> = sent.flat_map(|place| blobs[place].bytes().chain([b'\n'])).collect();
         stream.write_all(b"0008NAK\n")?;
         self.git(PACK).arg("--stdout").input(ids).into_file(OwnedFd::from(stream).into())
     }

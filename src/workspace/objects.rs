@@ -15,9 +15,6 @@ use crate::os::socket::Service;
 /// Up to here, a repository gets all its objects at once.
 const MOST_FILES_PACKED: usize = 1000;
 
-/// The file that names the tree of the private repository's one commit.
-pub(super) const PRIVATE_TREE: &str = "private-tree";
-
 const SOCKET: &str = ".objects.sock";
 
 /// The command that reaches the objects from inside the sandbox, if they are to be fetched.
@@ -43,11 +40,6 @@ pub(super) fn serve(
         let blobs: Vec<_> = present.map(|it| it.id.as_str()).collect();
         // `git grep HEAD` asks for one file at a time, so each answer brings more than the last.
         ahead = (ahead + ahead / 2 + 1).min(MOST_FILES_PACKED);
-        repository.answer_fetch(
-            stream,
-            &std::fs::read_to_string(holder.join(PRIVATE_TREE))?,
-            &blobs,
-            ahead,
-        )
+        repository.answer_fetch(stream, &blobs, ahead)
     })
 }

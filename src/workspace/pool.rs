@@ -19,7 +19,7 @@ const FEWEST_FILES: usize = 100;
 const MOST_WORKTREES: usize = 16;
 
 /// What stays with a worktree. Everything else in a workspace is its child's.
-const KEPT: [&str; 6] = ["tree", "ledger", super::objects::PRIVATE_TREE, "lent", "loans", "origin"];
+const KEPT: [&str; 5] = ["tree", "ledger", "lent", "loans", "origin"];
 
 /// Names the snapshot that a worktree is ready to be shared as.
 const SHARED_AS: &str = "shared-as";

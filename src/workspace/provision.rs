@@ -65,16 +65,13 @@ impl Workspace {
             stamp: it.stamp.as_ref(),
             is_filtered: it.is_filtered,
         });
-        let whole = ledger.is_whole().then_some(order.snapshot);
         let source = objects::source(self, order, ledger.files.len());
-        let at = tree.join(".git");
-        let (private_tree, sealed) = rayon::join(
-            || git::create_private_repository(repository, given, whole, conversion, source, &at),
+        let (given, at) = (given.collect::<Vec<_>>(), tree.join(".git"));
+        let (created, sealed) = rayon::join(
+            || git::create_private_repository(repository, &given, conversion, source, &at),
             || ledger.seal(&self.0),
         );
-        files::recreate(&self.0.join(objects::PRIVATE_TREE))?
-            .write_all(sealed.and(private_tree)?.as_bytes())?;
-        Ok(ledger)
+        created.and(sealed).map(|()| ledger)
     }
 
     /// Undoes everything that was done in the tree, but for borrowed paths, which the next fill
