@@ -8,6 +8,7 @@ mod history;
 mod index;
 mod merge;
 mod objects;
+mod pack;
 mod private;
 mod repository;
 

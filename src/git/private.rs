@@ -1,6 +1,6 @@
 //! A child's own repository: its files as one commit, and nothing else of the parent's.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::os::fd::OwnedFd;
@@ -14,7 +14,7 @@ use serde::Serialize;
 use sha2::Digest;
 
 use super::command::Git;
-use super::{Entry, Oid, Repository, quoted};
+use super::{Entry, Kind, Repository, pack, quoted};
 use crate::os::files::Stamp;
 
 const PACK: &str =
@@ -32,45 +32,46 @@ pub struct PrivateFile<'a> {
     pub is_filtered: bool,
 }
 
-/// `whole` is a commit with exactly these files, if there is one. With a `source`, a command that
-/// leads to [`Repository::answer_fetch`], objects are left to be fetched. Returns the tree.
-pub fn create_private_repository<'a>(
+/// With a `source`, a command that leads to [`Repository::answer_fetch`], blobs are left to be
+/// fetched.
+pub fn create_private_repository(
     parent: &Repository,
-    files: impl ExactSizeIterator<Item = PrivateFile<'a>> + Send,
-    whole: Option<&Oid>,
+    files: &[PrivateFile],
     conversion: &Conversion,
     source: Option<Vec<PathBuf>>,
     at: &Path,
-) -> Result<String> {
+) -> Result<()> {
     for directory in ["objects/pack", "refs/heads", "info", "hooks"] {
         fs::create_dir_all(at.join(directory))?;
     }
     fs::write(at.join("config"), config(parent, conversion, source.as_deref()))?;
     fs::write(at.join("HEAD"), "ref: refs/heads/main\n")?;
+    // Git could fetch the trees too, but tools that are built on libgit2 or gitoxide cannot.
+    let commit = || {
+        let entries: Vec<_> = files.iter().map(|it| (it.path.as_slice(), it.entry)).collect();
+        let (commit, pack) = pack::write(parent, &entries, &at.join("objects/pack"))?;
+        match source {
+            Some(_) => File::create(pack.with_extension("promisor")).map(drop)?,
+            None => copy_blobs(parent, files, at)?,
+        }
+        anyhow::Ok(fs::write(at.join("refs/heads/main"), format!("{commit}\n"))?)
+    };
     let write_index = || anyhow::Ok(fs::write(at.join("index"), index(parent, files)?)?);
-    let commit = |tree: String| commit(parent, &tree, source.is_some(), at).map(|()| tree);
-    if let Some(whole) = whole {
-        let (tree, written) = rayon::join(|| commit(format!("{whole}^{{tree}}")), write_index);
-        return written.and(tree);
-    }
-    write_index()?;
-    let write_tree = parent.git("write-tree --missing-ok").env("GIT_INDEX_FILE", at.join("index"));
-    commit(write_tree.oid()?.to_string())
+    let (committed, indexed) = rayon::join(commit, write_index);
+    committed.and(indexed)
 }
 
-fn commit(parent: &Repository, tree: &str, is_partial: bool, at: &Path) -> Result<()> {
-    // The parent's objects are borrowed by these commands alone.
-    let borrowed = quoted(parent.common_dir.join("objects").as_os_str().as_bytes());
-    let git = |verb: &str| {
-        Git::new(at, verb).env("GIT_DIR", at).env("GIT_ALTERNATE_OBJECT_DIRECTORIES", &borrowed)
-    };
-    let commit = git("commit-tree -m Snapshot").arg(tree).oid()?;
-    let pack = git(PACK).args((!is_partial).then_some("--revs")).arg("objects/pack/pack");
-    let pack = pack.input(format!("{commit}\n")).oid()?;
-    if is_partial {
-        File::create(at.join(format!("objects/pack/pack-{pack}.promisor")))?;
+fn copy_blobs(parent: &Repository, files: &[PrivateFile], at: &Path) -> Result<()> {
+    let blobs = files.iter().map(|it| it.entry).filter(|it| it.kind != Kind::Submodule);
+    let ids: String = blobs.flat_map(|it| [it.id.as_str(), "\n"]).collect();
+    if !ids.is_empty() {
+        // The parent's objects are borrowed by this command alone.
+        let borrowed = quoted(parent.common_dir.join("objects").as_os_str().as_bytes());
+        let git =
+            Git::new(at, PACK).env("GIT_DIR", at).env("GIT_ALTERNATE_OBJECT_DIRECTORIES", borrowed);
+        git.arg("objects/pack/pack").input(ids).run()?;
     }
-    Ok(fs::write(at.join("refs/heads/main"), format!("{commit}\n"))?)
+    Ok(())
 }
 
 fn config(parent: &Repository, conversion: &Conversion, source: Option<&[PathBuf]>) -> String {
@@ -96,7 +97,7 @@ fn config(parent: &Repository, conversion: &Conversion, source: Option<&[PathBuf
             .collect();
         let url = words.join(" ").replace('\\', "\\\\").replace('"', "\\\"");
         config += &format!(
-            "[remote \"offshoot\"]\n\turl = \"ext::{url}\"\n\tpromisor = true\n[protocol \"ext\"]\n\tallow = always\n"
+            "[remote \"offshoot\"]\n\turl = \"ext::{url}\"\n\tpromisor = true\n\tskipDefaultUpdate = true\n[protocol \"ext\"]\n\tallow = always\n"
         );
     }
     config
@@ -104,15 +105,12 @@ fn config(parent: &Repository, conversion: &Conversion, source: Option<&[PathBuf
 
 /// An index in git's version 2 format. With each file's times in it, the child's first
 /// `git status` reads no file.
-fn index<'a>(
-    parent: &Repository,
-    files: impl ExactSizeIterator<Item = PrivateFile<'a>>,
-) -> Result<Vec<u8>> {
+fn index(parent: &Repository, files: &[PrivateFile]) -> Result<Vec<u8>> {
     let mut index = Vec::with_capacity(files.len() * 120);
     index.extend([*b"DIRC", 2u32.to_be_bytes(), (files.len() as u32).to_be_bytes()].concat());
     let (user, group) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
     let mut id = [0; 32];
-    for PrivateFile { path, entry, stamp, is_filtered } in files {
+    for &PrivateFile { path, entry, stamp, is_filtered } in files {
         let (start, Stamp { changed, modified, inode, size }) =
             (index.len(), stamp.copied().unwrap_or_default());
         let mode = u32::from_str_radix(entry.kind.mode(), 8)?;
@@ -128,16 +126,18 @@ fn index<'a>(
         index.extend(path.as_bytes());
         index.resize(start + (index.len() - start + 1).next_multiple_of(8), 0);
     }
-    let checksum = if parent.object_format == "sha1" {
-        sha1::Sha1::digest(&index).to_vec()
-    } else {
-        sha2::Sha256::digest(&index).to_vec()
-    };
-    index.extend(checksum);
+    index.extend(parent.hash(&index));
     Ok(index)
 }
 
 impl Repository {
+    pub(super) fn hash(&self, bytes: &[u8]) -> Vec<u8> {
+        match self.object_format.as_str() {
+            "sha1" => sha1::Sha1::digest(bytes).to_vec(),
+            _ => sha2::Sha256::digest(bytes).to_vec(),
+        }
+    }
+
     pub fn conversion(&self) -> Result<Conversion> {
         let query = self
             .git("config --get-regexp")
@@ -146,45 +146,33 @@ impl Repository {
         Ok(Conversion([{ query }.output()?.stdout, local].concat().to_str_lossy().into_owned()))
     }
 
-    /// Answers one fetch in git's oldest protocol. It sends those of `blobs` that are asked for,
-    /// and for any other request the trees of `tree`: never anything else.
-    pub fn answer_fetch(
-        &self,
-        mut stream: UnixStream,
-        tree: &str,
-        blobs: &HashSet<&str>,
-    ) -> Result<()> {
+    /// Answers one fetch in git's oldest protocol. It sends those of `blobs` that are asked for
+    /// and the `ahead` that follow, and never anything else.
+    pub fn answer_fetch(&self, mut stream: UnixStream, blobs: &[&str], ahead: usize) -> Result<()> {
         // Git does not fetch from a remote that has no ref at all.
         let placeholder = "1".repeat(if self.object_format == "sha1" { 40 } else { 64 });
         let offer = format!(
-            "{placeholder} refs/objects\0allow-tip-sha1-in-want filter object-format={}\n",
+            "{placeholder} refs/objects\0allow-tip-sha1-in-want no-progress filter object-format={}\n",
             self.object_format
         );
         write!(stream, "{:04x}{offer}0000", offer.len() + 4)?;
-        let (mut wanted, mut wants_trees) = (HashSet::new(), false);
+        let places: HashMap<_, _> = blobs.iter().copied().zip(0..blobs.len()).rev().collect();
+        let mut wanted = BTreeSet::new();
         loop {
             let mut length = [0; 4];
             stream.read_exact(&mut length)?;
             let mut line = vec![0; usize::from_str_radix(length.to_str()?, 16)?.saturating_sub(4)];
             stream.read_exact(&mut line)?;
             match line.to_str()?.split_whitespace().collect::<Vec<_>>()[..] {
-                ["want", id, ..] => match blobs.get(id) {
-                    Some(id) => drop(wanted.insert(*id)),
-                    None => wants_trees = true,
-                },
+                ["want", id, ..] => wanted.extend(places.get(id).copied()),
                 ["done"] => break,
-                [] => ensure!(wants_trees || !wanted.is_empty(), "nothing was asked for"),
+                [] => ensure!(!wanted.is_empty(), "none of the child's files was asked for"),
                 _ => {}
             }
         }
-        let mut ids: Vec<u8> = wanted.iter().flat_map(|id| id.bytes().chain([b'\n'])).collect();
-        if wants_trees {
-            ids.extend(
-                self.git("rev-list --objects --no-object-names --filter=blob:none")
-                    .arg(tree)
-                    .run()?,
-            );
-        }
+        let next = wanted.last().map_or(blobs.len(), |last| last + 1);
+        let sent = wanted.into_iter().chain((next..blobs.len()).take(ahead));
+        let ids: Vec<u8> = sent.flat_map(|place| blobs[place].bytes().chain([b'\n'])).collect();
         stream.write_all(b"0008NAK\n")?;
         self.git(PACK).arg("--stdout").input(ids).into_file(OwnedFd::from(stream).into())
     }
