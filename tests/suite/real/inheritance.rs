@@ -160,7 +160,7 @@ fn a_servers_tools_that_the_parent_lacks_are_withheld(agent: Agent, world: World
     let reply = spawn(agent);
     assert!(reply.contains(r#""status":"done""#), "{reply}");
     let request = model.last_request("child");
-    assert!(request.contains("Steer a running child") && !request.contains("Stop children."));
+    assert!(request.contains("a running child, or resume") && !request.contains("Stop children."));
     assert!(spawn(other).contains("some of whose tools the caller may not use"));
     withhold("mcp__second", "enabled = false");
     assert!(spawn(agent).contains("which the caller may not use"));
