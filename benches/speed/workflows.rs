@@ -207,6 +207,7 @@ pub fn all(corpus: &Corpus) {
                     parent.assert_merges(&way(&parent, &format!("{side}{}{round}", pattern.len())))
                 })
             });
+            corpus.settle();
             (time, [parent.bytes, parent.calls].map(|total| (total.get() / ROUNDS) as f64))
         });
         let measure =

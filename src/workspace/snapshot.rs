@@ -38,8 +38,8 @@ pub struct Survey {
 impl Survey {
     pub fn take(repository: &Repository, scratch: &Path) -> Result<Self> {
         let index = Index::copy(repository, scratch)?;
-        let (inventory, head) =
-            both(|| Inventory::take(repository, &index), || repository.find_commit("HEAD"))?;
+        let (head, inventory) =
+            both(|| repository.find_commit("HEAD"), || Inventory::take(repository, &index))?;
         let submodule_files = submodules::survey(repository, &inventory.submodules, scratch)?;
         let (repository, scratch, committed) =
             (repository.clone(), scratch.to_owned(), Mutex::default());
@@ -106,8 +106,9 @@ pub(super) struct Inventory {
 
 impl Inventory {
     pub fn take(repository: &Repository, index: &Index) -> Result<Self> {
-        let (untracked, (touched, tracked)) =
-            both(|| index.untracked(), || both(|| index.touched(), || index.tracked()))?;
+        // The walk for untracked files takes longest and uses one core, so it starts first.
+        let ((touched, tracked), untracked) =
+            both(|| both(|| index.touched(), || index.tracked()), || index.untracked())?;
         let touched: BTreeSet<BString> = touched.into_iter().collect();
         let mut inventory = Self::default();
         for file in tracked.files() {
@@ -191,7 +192,7 @@ fn on_disk(root: &Path, path: &[u8], is_submodule: bool) -> Result<Option<Metada
     Ok(found.filter(|file| Kind::on_disk(file).is_some() || file.is_dir() && is_submodule))
 }
 
-/// Runs two git queries side by side.
+/// Runs two git queries side by side, the second on this thread.
 fn both<A: Send, B>(
     one: impl FnOnce() -> Result<A> + Send,
     other: impl FnOnce() -> Result<B>,
