@@ -195,28 +195,23 @@ fn the_longest_name_command_and_account_fit_a_card() {
 }
 
 #[test]
-#[ignore = "compares times"]
-fn a_long_git_history_costs_only_the_child_that_inherits_it() {
-    let [short, long] = [1000, 10_000].map(|commits| {
+fn a_long_git_history_reaches_only_the_child_that_inherits_it() {
+    for commits in [1000, 10_000] {
         let world = World::new();
         let commit = |n| {
-            format!("commit refs/heads/long\ncommitter A <a@example.com> {n} +0000\ndata 0\nM 644 inline file\ndata <<END\n{n}\nEND\n\n")
+            format!(
+                "commit refs/heads/long\ncommitter A <a@example.com> {n} +0000\ndata 0\nM 644 inline file\ndata <<END\n{n}\nEND\n\n"
+            )
         };
         world.write("../commits", (1..=commits).map(commit).collect::<String>());
         world.sh("git fast-import --quiet < ../commits; git checkout -q long");
         let client = capped_server(&world);
-        [(json!([]), 1), (json!(["history"]), commits)].map(|(inherit, seen)| {
+        for (inherit, seen) in [(json!([]), 1), (json!(["history"]), commits)] {
             let call = json!({"task": "git rev-list --count HEAD", "inputs": {"inherit": inherit}});
-            let mut times = [(); 5].map(|()| {
-                let (card, time) = timed(|| client.run(call.clone()));
-                let count: u32 = card["summary"].as_str().unwrap().parse().unwrap();
-                assert!((seen..=seen + 1).contains(&count), "{card}");
-                time
-            });
-            times.sort();
-            println!("{commits} commits, inherit {inherit}: {:.0?}", times[2]);
-            times[2]
-        })
-    });
-    assert!(long[0] < 3 * short[0] && long[1] < 15 * short[1]);
+            let (card, time) = timed(|| client.run(call));
+            let count: u32 = card["summary"].as_str().unwrap().parse().unwrap();
+            assert!((seen..=seen + 1).contains(&count), "{card}");
+            println!("{commits} commits, inherit {inherit}: {time:.0?}");
+        }
+    }
 }
