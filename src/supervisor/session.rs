@@ -1,9 +1,10 @@
 //! Keeping a child's conversation once its home directory is gone.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, BufWriter, Write};
+use std::io::{BufRead, BufReader, BufWriter, Seek, Write};
 use std::path::{Path, PathBuf};
 
+use aho_corasick::AhoCorasick;
 use anyhow::Result;
 
 use crate::backend::BackendKind;
@@ -22,9 +23,20 @@ pub fn save(agent: &AgentFiles, record: &Record, workspace: &Workspace) -> Resul
     let Some(path) = found.and_then(|path| Some(path.strip_prefix(&home).ok()?.to_owned())) else {
         return Ok(None);
     };
-    let Ok(file) = files::open_beneath(&home, &path) else { return Ok(None) };
+    let Ok(mut file) = files::open_beneath(&home, &path) else { return Ok(None) };
+    // Claude Code saves with a lag. If it was killed early, Offshoot's own record is the fuller one.
+    if record.backend == BackendKind::Claude && !holds_a_reply(&mut file)? {
+        return Ok(None);
+    }
     Redactor::load(&workspace.secrets())?.clean_file(file, &agent.session())?;
     Ok(Some(Session { id: id.clone(), path }))
+}
+
+fn holds_a_reply(file: &mut File) -> Result<bool> {
+    let marker = AhoCorasick::new([r#""type":"assistant""#])?;
+    let found = marker.stream_find_iter(&mut *file).next().transpose()?;
+    file.rewind()?;
+    Ok(found.is_some())
 }
 
 fn find(directory: &Path, suffix: &str, depth: u32) -> Option<PathBuf> {

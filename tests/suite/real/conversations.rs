@@ -196,3 +196,24 @@ fn an_ended_child_resumes_from_a_new_server(agent: Agent, world: World) {
     assert!(request.contains(&task) && request.contains("The password is plum."));
     assert_eq!(request.tool_results().len(), 2, "the earlier tool call is still a tool call");
 }
+
+#[test]
+#[ignore = "needs the npm tools"]
+fn a_child_that_died_before_claude_code_saved_its_task_resumes_with_it() {
+    let (world, gate) = (World::new(), Gate::default());
+    let (model, client) = (model_for(Agent::Claude, &world), world.server());
+    let task = model.script("child", [Step::say("Done.").after(&gate)]);
+    let card = client.spawn(child(Agent::Claude, &task, json!({})));
+    let saved = "../state/work/*/home/.claude/projects/*/*.jsonl";
+    eventually("it has begun to save", || !world.sh(&format!("cat {saved} || true")).is_empty());
+    eventually("it has asked", || model.requests("child").len() == 1);
+    crate::shell::kill_supervisor(&card);
+    // Its warden holds this lock until the CLI has gone.
+    world.sh(&format!("flock ../state/work/*/occupancy sed -i '/\"parentUuid\"/d' {saved}"));
+    assert_failed(&client.wait(&card), "crashed");
+
+    gate.open();
+    client.call("message_agent", json!({"id": card["id"], "text": "Go on."}));
+    let card = client.wait(&card);
+    assert_eq!(card["summary"], "Done.", "{card}");
+}

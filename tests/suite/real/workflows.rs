@@ -222,10 +222,19 @@ fn a_crashed_child_gets_nothing_that_its_sibling_was_promised(agent: Agent, worl
         model.requests("spender").len() == 2 && spender()["tokens"].as_u64() >= Some(1800)
     });
 
+    // Otherwise the scripted model would start its script again.
+    let saved = r#"grep -rlE --include=*.jsonl '"type":"(tool_result|\w+_call_output)"' ../state/work || true"#;
+    eventually("its CLI has saved that", || !world.sh(saved).is_empty());
+
     kill_supervisor(&spender());
     crash.open();
 
-    eventually("it has used up the rest", || client.evidence(&spender())["reason"] == "budget");
+    eventually("it has ended again", || {
+        let child = client.evidence(&spender());
+        child["verdict"].is_string() && child["reason"] != "crashed"
+    });
+    let child = client.evidence(&spender());
+    assert_eq!(child["reason"], "budget", "{child}\n{}", client.part(&child, "transcript"));
     assert!(spender()["tokens"].as_u64().unwrap() < 2400, "{}", spender());
     end.open();
     client.wait(&run);
