@@ -118,6 +118,11 @@ pub fn ancestors(path: &[u8]) -> impl Iterator<Item = &[u8]> {
     memchr::memchr_iter(b'/', path).map(|slash| &path[..slash])
 }
 
+/// If `path` is a file called `name`, what stands before that name: nothing, or up to a slash.
+pub fn directory_holding<'a>(path: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    path.strip_suffix(name.as_bytes()).filter(|rest| matches!(rest, [] | [.., b'/']))
+}
+
 /// The paths of `listing` that lie inside `directory`.
 pub fn paths_under<'a, T>(
     listing: &'a BTreeMap<BString, T>,

@@ -60,10 +60,6 @@ impl Workspace {
         }
     }
 
-    fn locked(directory: PathBuf, lock: File) -> Self {
-        Self(directory, Some(lock))
-    }
-
     /// Becomes the owner of a workspace, unless it has one.
     fn claim(directory: &Path) -> Result<Option<Self>> {
         let lock = files::if_present(File::open(directory).and_then(files::locked_if_free))?;

@@ -66,12 +66,13 @@ impl Pool {
         let Some(mut workspace) = free().or_else(after_returns) else { return Ok(None) };
         workspace.move_to(area.join("work"))?;
         files::if_present(fs::remove_file(workspace.0.join(SHARED_AS)))?;
-        let ledger = Ledger::load(&workspace.0).inspect_err(|_| workspace.remove());
-        let is_of_this_boot = is_of_this_boot(&workspace.0);
-        if !is_of_this_boot {
-            workspace.remove();
+        if is_of_this_boot(&workspace.0)
+            && let Ok(ledger) = Ledger::load(&workspace.0)
+        {
+            return Ok(Some((workspace, ledger)));
         }
-        Ok(ledger.ok().filter(|_| is_of_this_boot).map(|ledger| (workspace, ledger)))
+        workspace.remove();
+        Ok(None)
     }
 
     pub fn wants(&self, ledger: &Ledger) -> bool {
@@ -106,7 +107,7 @@ impl Pool {
         };
         files::children(&self.0).filter(is_ready).find_map(|directory| {
             let lock = File::open(&directory).ok().filter(|it| it.try_lock_shared().is_ok())?;
-            Some(Workspace::locked(directory, lock))
+            Some(Workspace(directory, Some(lock)))
         })
     }
 }

@@ -223,5 +223,5 @@ fn advance(ledger: &mut Ledger, order: &Order) -> Result<Edits> {
 }
 
 fn is_named(path: &[u8], name: &str) -> bool {
-    path.strip_suffix(name.as_bytes()).is_some_and(|rest| matches!(rest, [] | [.., b'/']))
+    git::directory_holding(path, name).is_some()
 }

@@ -49,8 +49,7 @@ impl Origin {
         if order.is_whole_tree() {
             let beside = ledger.files.paths().filter_map(|path| {
                 BY_MANIFEST.iter().find_map(|(manifest, names)| {
-                    let directory = path.strip_suffix(manifest.as_bytes())?;
-                    matches!(directory, [] | [.., b'/']).then_some((directory, *names))
+                    Some((git::directory_holding(path, manifest)?, *names))
                 })
             });
             for (directory, names) in beside.chain([(&b""[..], AT_ROOT)]) {
