@@ -4,12 +4,13 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use crate::backend::Configured;
 use crate::os::files;
+use crate::project::{self, Defaults};
 use crate::refusal::{Code, Refusal};
 use crate::request::{Caps, Fork};
 
@@ -42,6 +43,8 @@ pub struct Settings {
     pub allow: Allow,
     pub always: Always,
     pub cleanup: Cleanup,
+    /// Only a repository's file has it.
+    pub project: Option<Defaults>,
 }
 
 /// How long finished children stay on record, and how much room they may take.
@@ -94,6 +97,7 @@ impl Default for Settings {
             allow: Allow::default(),
             always: Always::default(),
             cleanup: Cleanup::default(),
+            project: None,
         }
     }
 }
@@ -112,6 +116,19 @@ impl Default for Allow {
 
 impl Settings {
     pub fn load(file: &Path) -> Result<Self> {
+        let settings = Self::read(file)?;
+        let misplaced =
+            || broken(file, "[project] belongs in a repository's .offshoot/config.toml");
+        ensure!(settings.project.is_none(), misplaced());
+        Ok(settings)
+    }
+
+    /// The repository's own file, as it stands.
+    pub fn of_repository(root: &Path) -> Result<Self> {
+        Self::read(&project::settings_file(root))
+    }
+
+    fn read(file: &Path) -> Result<Self> {
         let mut settings: Self = read_toml(file)?;
         for path in settings.allow.repos.iter_mut().chain(&mut settings.always.read) {
             *path = files::expand_home(path);
@@ -123,11 +140,11 @@ impl Settings {
         Caps { children: self.max_children, tokens: self.max_tokens, usd: self.max_usd }
     }
 
-    /// Applies the repository's own file, of which only the stricter values count.
+    /// Applies the repository's own file, of which only the stricter values and the defaults count.
     pub fn narrowed_by(mut self, root: &Path) -> Result<Self> {
-        let file = root.join(".offshoot/config.toml");
-        let stated: toml::Table = read_toml(&file)?;
-        let theirs = Self::load(&file)?;
+        let stated: toml::Table = read_toml(&project::settings_file(root))?;
+        let theirs = Self::of_repository(root)?;
+        self.project = theirs.project;
         fn lower<T: PartialOrd>(ours: &mut T, theirs: T, is_stated: bool) {
             if is_stated && theirs < *ours {
                 *ours = theirs;

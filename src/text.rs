@@ -52,6 +52,11 @@ pub fn label(variant: impl Serialize) -> String {
     value.as_str().unwrap_or_default().to_owned()
 }
 
+/// A directory of the repository, as evidence names it.
+pub fn directory(from_root: &std::path::Path) -> String {
+    if from_root.as_os_str().is_empty() { ".".into() } else { from_root.display().to_string() }
+}
+
 /// The candidate that `word` is most likely a slip for.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = clip(&word.to_lowercase(), 200);
@@ -61,6 +66,11 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
         .filter(|(likeness, _)| *likeness >= 0.6)
         .max_by(|a, b| a.0.total_cmp(&b.0))
         .map(|(_, name)| name)
+}
+
+/// Compiles one of Offshoot's own patterns. Without Unicode classes that is many times faster.
+pub fn ascii_pattern(pattern: &str) -> regex::bytes::Regex {
+    regex::bytes::RegexBuilder::new(pattern).unicode(false).build().expect("the pattern is valid")
 }
 
 /// One JSON value, even as JavaScript writes it: a string that was cut within an emoji ends in

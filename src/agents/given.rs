@@ -119,11 +119,33 @@ pub fn ignored(
     files: &Globs,
     rights: &Rights,
 ) -> Result<Vec<String>> {
-    if patterns.is_empty() {
-        return Ok(Vec::new());
+    let is_allowed =
+        |path: &str| rights.can_read(path.as_bytes()) && !files.excludes(path.as_bytes());
+    let (paths, unmatched) = ignored_matching("inputs.ignored", patterns, repository, is_allowed)?;
+    if let Some(pattern) = unmatched.first() {
+        let problem = format!(
+            "in `inputs.ignored`, {pattern:?} matches nothing that git ignores and you may read"
+        );
+        let rest: Vec<_> = patterns.iter().filter(|it| *it != pattern).cloned().collect();
+        bail!(
+            Refusal::invalid(problem, "A file that git does not ignore belongs in `inputs.files`")
+                .set("inputs.ignored", rest)
+        );
     }
-    let (wanted, mut paths) =
-        (globs("inputs.ignored", patterns, repository)?, repository.ignored_paths()?);
+    Ok(paths)
+}
+
+/// The git-ignored paths that `patterns` match, and the patterns that match none.
+pub fn ignored_matching(
+    field: &str,
+    patterns: &[String],
+    repository: &Repository,
+    is_allowed: impl Fn(&str) -> bool,
+) -> Result<(Vec<String>, Vec<String>)> {
+    if patterns.is_empty() {
+        return Ok(Default::default());
+    }
+    let (wanted, mut paths) = (globs(field, patterns, repository)?, repository.ignored_paths()?);
     // Git lists an ignored directory and not what is in it.
     let literal = patterns
         .iter()
@@ -138,22 +160,13 @@ pub fn ignored(
     };
     let inside: Vec<_> = literal.filter(is_inside).map(str::to_owned).collect();
     paths.extend(inside);
-    paths.retain(|path| rights.can_read(path.as_bytes()) && !files.excludes(path.as_bytes()));
+    paths.retain(|path| is_allowed(path));
     // With a name after it, a directory matches `directory/**` too.
     let forms = |path: &String| [path.clone(), format!("{path}/.")];
     let all: Vec<_> = paths.iter().flat_map(forms).collect();
-    if let Some(pattern) = wanted.unmatched(all.iter().map(String::as_bytes)).first() {
-        let problem = format!(
-            "in `inputs.ignored`, {pattern:?} matches nothing that git ignores and you may read"
-        );
-        let rest: Vec<_> = patterns.iter().filter(|it| it != pattern).cloned().collect();
-        bail!(
-            Refusal::invalid(problem, "A file that git does not ignore belongs in `inputs.files`")
-                .set("inputs.ignored", rest)
-        );
-    }
+    let unmatched = wanted.unmatched(all.iter().map(String::as_bytes));
     paths.retain(|path| forms(path).iter().any(|it| wanted.matches(it.as_bytes())));
-    Ok(paths)
+    Ok((paths, unmatched.into_iter().map(str::to_owned).collect()))
 }
 
 fn replaced(patterns: &[String], wrong: &str, meant: &str) -> Vec<String> {

@@ -3,6 +3,8 @@
 mod cancel;
 mod collect;
 mod company;
+mod defaults;
+mod directory;
 mod enlist;
 mod gc;
 mod given;
@@ -12,6 +14,7 @@ mod merge;
 mod message;
 mod nested;
 mod planning;
+mod rehearsal;
 mod review;
 mod spawn;
 mod ticket;
@@ -25,6 +28,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use anyhow::{Result, bail, ensure};
 
 pub use message::Sender;
+pub use rehearsal::Rehearsed;
 pub use review::Review;
 pub use ticket::{Ticket, TicketState};
 pub use view::{Listed, Position};
@@ -107,7 +111,8 @@ impl Agents {
             return Ok(spawner.plan.repository);
         }
         let own = Repository::discover(&self.directory).map(|start| {
-            let moved = caller.directory(&start).and_then(|it| Repository::discover(&it).ok());
+            let elsewhere = start.has_linked_worktrees().then(|| caller.directory()).flatten();
+            let moved = elsewhere.and_then(|it| Repository::discover(&it).ok());
             moved.filter(|it| it.common_dir == start.common_dir).unwrap_or(start)
         });
         let Some(named) = named else { return own };

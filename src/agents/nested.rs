@@ -164,6 +164,8 @@ impl Spawner {
 
     pub fn rights(&self) -> crate::host::Rights {
         let mut rights = self.plan.rights.clone();
+        rights.has_inherited_history =
+            rights.reads_history() && self.plan.inherit.contains(&crate::request::Inherit::History);
         rights.readable_within.push(self.plan.files.clone());
         rights.writable_within.push(self.plan.writable().clone());
         let role = self.plan.role.as_ref();

@@ -26,7 +26,8 @@ impl Agents {
         caller: &Caller,
         spawner: Option<&Spawner>,
     ) -> Result<Plan> {
-        let settings = self.settings(&repository)?;
+        let mut settings = self.settings(&repository)?;
+        let checks = args.checks.clone().unwrap_or_default();
         check_fork(args, &settings)?;
         // The user's agent files are not among what a child was given.
         let role = args.role.as_deref().map(|name| match spawner {
@@ -35,7 +36,7 @@ impl Agents {
         });
         let role = role.transpose()?;
         role.iter().try_for_each(|role| role.admit(args))?;
-        given::check_commands("checks", &args.checks)?;
+        given::check_commands("checks", &checks)?;
         let output_schema = args
             .output_schema
             .clone()
@@ -86,7 +87,7 @@ impl Agents {
                 None
             }
         };
-        given::check_allowed(&rights, "checks", &args.checks)?;
+        given::check_allowed(&rights, "checks", &checks)?;
         given::check_allowed(&rights, "inputs.commands", &args.inputs.commands)?;
         if backend.is_script() {
             given::check_allowed(&rights, "task", std::slice::from_ref(&args.task))?;
@@ -94,7 +95,7 @@ impl Agents {
         check_history(&args.inputs, &files, &rights)?;
         check_web_search(role.as_ref(), &rights)?;
         let host = spawner.map_or(caller.own_backend(), |it| it.plan.host);
-        let plan = Plan {
+        let mut plan = Plan {
             confinement: self.confinement(&args.inputs, &settings, &rights, &repository)?,
             mcp: args.inputs.mcp.clone(),
             budget: Budget::new(&args.limits, backend)?,
@@ -104,7 +105,9 @@ impl Agents {
             host,
             fork: args.fork,
             heritage: Default::default(),
-            checks: args.checks.clone(),
+            checks,
+            directory: Default::default(),
+            project: Default::default(),
             from: None,
             max_running: settings.max_running.get(),
             max_depth: settings.max_depth,
@@ -121,6 +124,11 @@ impl Agents {
             write,
             output_schema,
         };
+        self.apply_defaults(
+            &mut plan,
+            settings.project.take().unwrap_or_default(),
+            args.checks.is_some(),
+        )?;
         self.check_servers(&plan, &settings)?;
         plan.check_ready()?;
         Ok(plan)

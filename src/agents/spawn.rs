@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, bail};
 use sha2::{Digest, Sha256};
 
+use super::directory::check_anchors;
 use super::{Agents, Call, given};
 use crate::context::Forking;
 use crate::git::{Oid, Repository};
@@ -36,9 +37,10 @@ impl Agents {
     pub fn spawn(&self, args: &SpawnArgs, call: &Call) -> Result<Card> {
         given::check_text("task", &args.task, &args.inputs)?;
         let repository = self.repository(&call.caller, args.repo.as_deref())?;
+        let checks = Some(args.checks.clone().unwrap_or_default());
         let (key, print) = (
             args.key.as_deref(),
-            fingerprint(&SpawnArgs { wait: None, ..args.clone() }, &repository)?,
+            fingerprint(&SpawnArgs { wait: None, checks, ..args.clone() }, &repository)?,
         );
         let id = match self.repeated(key, &print, &repository)? {
             Some(id) => id,
@@ -126,7 +128,8 @@ impl Agents {
             .as_ref()
             .map(|it| Ok(it.result().clone()))
             .or_else(|| Some(spawner.as_ref()?.tree()));
-        let (snapshot, given) = self.snapshot(args, &plan, fixed.or(tree.transpose()?))?;
+        let (snapshot, given) =
+            self.snapshot(args, &mut plan, caller, fixed.or(tree.transpose()?))?;
 
         let task = Message { kind: MessageKind::Task, text: args.task.clone(), given };
         let mut record = Record::new(AgentId::generate()?, &plan, snapshot, task);
@@ -163,16 +166,23 @@ impl Agents {
     }
 
     /// The tree that the child starts from, which is the parent's own unless one is `fixed`, and
-    /// its inputs as checked against that tree.
-    fn snapshot(&self, args: &SpawnArgs, plan: &Plan, fixed: Option<Oid>) -> Result<(Oid, Given)> {
-        let (store, repository) = (self.store()?, &plan.repository);
+    /// its inputs as checked against that tree. Also notes the caller's directory, which a host may
+    /// take as long to tell as the tree takes to list.
+    fn snapshot(
+        &self,
+        args: &SpawnArgs,
+        plan: &mut Plan,
+        caller: &Caller,
+        fixed: Option<Oid>,
+    ) -> Result<(Oid, Given)> {
+        let (store, repository) = (self.store()?, &plan.repository.clone());
+        let locate = || self.caller_directory(caller, args.repo.as_deref(), repository);
         let (snapshot, given) = match fixed {
             Some(snapshot) => {
-                given::check_matches(
-                    &plan.files,
-                    repository.listing(&snapshot)?.keys(),
-                    &plan.rights,
-                )?;
+                let listing = repository.listing(&snapshot)?;
+                plan.directory = locate()?;
+                check_anchors(plan, listing.keys())?;
+                given::check_matches(&plan.files, listing.keys(), &plan.rights)?;
                 let given = self.given(&args.inputs, repository, Some(&snapshot))?;
                 (snapshot, given)
             }
@@ -180,6 +190,8 @@ impl Agents {
                 let _steady = merge::steady(store, &repository.root)?;
                 let survey = self.surveyor.survey(repository, &store.home.scratch())?;
                 self.check_state_is_outside(repository, &survey)?;
+                plan.directory = locate()?;
+                check_anchors(plan, survey.paths())?;
                 given::check_matches(&plan.files, survey.paths(), &plan.rights)?;
                 let given = self.given(&args.inputs, repository, survey.head.as_ref())?;
                 (survey.commit()?, given)

@@ -10,6 +10,7 @@ use crate::context::manifest::{self, Item};
 use crate::git::Repository;
 use crate::host::Caller;
 use crate::os::{self, files};
+use crate::project::Defaults;
 use crate::refusal::{Code, Refusal};
 use crate::request::arguments::MessageArgs;
 use crate::request::replies::{Card, Reason, Status};
@@ -26,9 +27,9 @@ impl Agents {
             nested::not_for_a_child("run a workflow", "Use spawn_agent")
         );
         let base = Casting(args).base()?;
-        let recipe = Recipe::new(args, &base)?;
         let repository = self.repository(&call.caller, base.repo.as_deref());
         let repository = repository.map_err(|error| Cast::Worker.blame(error))?;
+        let recipe = Recipe::new(args, &base, &Defaults::load(&repository.root)?.checks)?;
         let print = fingerprint(&WorkflowArgs { wait: None, ..args.clone() }, &repository)?;
         let id = match self.repeated(args.key.as_deref(), &print, &repository)? {
             Some(id) => id,

@@ -31,7 +31,7 @@ impl Login {
     }
 
     pub(super) fn pass(&mut self, name: &str, value: &str) {
-        if crate::sandbox::is_credential(name, value) {
+        if crate::toolchain::credentials::is_variable(name, value) {
             self.pass_secret(name, value);
         } else {
             self.environment.insert(name.into(), value.into());

@@ -83,7 +83,12 @@ pub struct Stage<'a> {
     pub plan: &'a Plan,
     pub workspace: &'a Workspace,
     /// The worktree, as the child sees it.
+    pub tree: &'a Path,
+    /// Where in it the child starts.
     pub directory: &'a Path,
+    /// The project's variables. They are for the child's commands: in its CLI they could redirect
+    /// the login.
+    pub variables: &'a BTreeMap<String, String>,
     pub login: &'a Login,
     /// The file that holds the text of the latest task or message.
     pub script: &'a Path,

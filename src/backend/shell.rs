@@ -22,7 +22,8 @@ pub struct Script {
 }
 
 pub fn prepare(stage: &Stage) -> (Launch, Box<dyn Dialogue>) {
-    (Launch::new(PROGRAM.as_ref(), [stage.script.to_string_lossy()]), Box::new(Script::default()))
+    let launch = Launch::new(PROGRAM.as_ref(), [stage.script.to_string_lossy()]);
+    (launch.with_inner_variables(stage.variables), Box::new(Script::default()))
 }
 
 impl Script {

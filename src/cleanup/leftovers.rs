@@ -17,6 +17,7 @@ pub fn sweep(store: &Store, swept: &mut Swept) -> Result<()> {
     for orphan in Workspace::orphans(home) {
         if !store.needs_workspace(&orphan.0)? {
             orphan.vacate()?;
+            swept.delete(&orphan.tmp());
             swept.delete(&orphan.0);
         }
     }

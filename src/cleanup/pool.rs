@@ -1,12 +1,12 @@
-//! Worktrees that were kept for the next child.
+//! Worktrees and copies of history that were kept for the next child.
 
 use anyhow::Result;
 
-use super::{DAY, Swept};
+use super::{DAY, Swept, is_older};
 use crate::os::files;
 use crate::settings::Cleanup;
 use crate::store::Home;
-use crate::workspace::Workspace;
+use crate::workspace::{Workspace, history};
 
 const KEEP_DAYS: u32 = 3;
 
@@ -24,6 +24,9 @@ pub fn sweep(home: &Home, limits: &Cleanup, swept: &mut Swept) -> Result<()> {
         if room.is_none() {
             Workspace::evict(&directory)?.iter().for_each(|workspace| swept.delete(&workspace.0));
         }
+    }
+    for layer in history::layers(home).filter(|it| is_older(it, DAY * KEEP_DAYS)) {
+        swept.delete(&layer);
     }
     Ok(())
 }

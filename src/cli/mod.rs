@@ -1,6 +1,7 @@
 //! The command line: parse, call the core, render.
 
 mod commands;
+mod comparison;
 mod exit;
 mod inputs;
 mod progress;
@@ -25,6 +26,7 @@ use crate::supervisor;
 const EXAMPLES: &str = "\
 Examples:
   offshoot install       Register with Claude Code and Codex
+  offshoot init          Make this project's tests the default check
   offshoot review        Have a fresh child review this branch
   offshoot run -a --check 'cargo test' 'Fix the failing test'
   offshoot diff last && offshoot merge last
@@ -76,12 +78,14 @@ enum Command {
     Gc(gc::GcArgs),
     /// Watch the children on a live local page
     Ui(ui::UiArgs),
+    /// Find this project's tests, try them in the sandbox, and make them its default checks
+    Init(init::InitArgs),
     /// Register Offshoot with Claude Code and Codex
     Install(install::InstallArgs),
     /// Take back what `install` added
     Uninstall(install::Selection),
     /// Check git, the sandbox, logins and registration
-    Doctor,
+    Doctor(doctor::DoctorArgs),
     /// Find instructions that dispatch a subagent without stating its context, inputs or output
     Lint(lint::LintArgs),
     /// Run the MCP server, on standard input and output unless --http is given
@@ -106,6 +110,8 @@ enum Command {
     Enter {
         #[arg(long)]
         forward: Vec<HostRule>,
+        #[arg(long)]
+        trace: bool,
         #[arg(last = true)]
         command: Vec<OsString>,
     },
@@ -125,7 +131,9 @@ pub fn main() -> ExitCode {
         Command::Relay { socket } => supervisor::relay(&socket),
         Command::Channel(args) => channel::run(args),
         Command::Warden => sandbox::warden::main(),
-        Command::Enter { forward, command } => sandbox::bubblewrap::enter(&forward, &command),
+        Command::Enter { forward, trace, command } => {
+            sandbox::bubblewrap::enter(&forward, trace, &command)
+        }
         command => {
             let reads_fields = matches!(command, Command::Workflow(_));
             let exit = Session::new(repo, json).and_then(|session| dispatch(command, &session));
@@ -159,7 +167,8 @@ fn dispatch(command: Command, session: &Session) -> Result<Exit> {
         Command::Ui(args) => ui::run(args, session),
         Command::Install(args) => install::run(args, session),
         Command::Uninstall(args) => uninstall::run(args, session),
-        Command::Doctor => doctor::run(session),
+        Command::Init(args) => init::run(args, session),
+        Command::Doctor(args) => doctor::run(args, session),
         Command::Lint(args) => lint::run(args, session),
         Command::Serve(args) => serve::run(args, session),
         Command::Completions(args) => completions::run(args),

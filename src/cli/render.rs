@@ -182,11 +182,31 @@ pub fn checks(screen: &mut Screen, checks: &[Check]) {
             (None, Some(true)) => "; it fails without the child's changes too".into(),
             _ => String::new(),
         };
-        screen.line(DIM, format!("  exit {} in {:.1}s{note}", check.exit_code, check.seconds));
-        if check.exit_code != 0 {
-            let lines: Vec<_> = check.output.trim_end().lines().collect();
-            screen.quote(PLAIN, &lines[lines.len().saturating_sub(OUTPUT_LINES)..].join("\n"));
+        let directory = check.directory.as_ref().filter(|it| *it != ".");
+        let place = directory.map(|it| format!("  in {}/", one_line(it, 200))).unwrap_or_default();
+        let (code, setup) = (check.exit_code, after_setup(check));
+        screen.line(DIM, format!("{place}  exit {code} in {:.1}s{setup}{note}", check.seconds));
+        failure_output(screen, check);
+        for hint in &check.hints {
+            screen
+                .line(DIM, format!("  hint: the sandbox lacked {}", one_line(&reword(hint), 400)));
         }
+    }
+}
+
+pub fn after_setup(check: &Check) -> String {
+    let relation = if check.setup_failed { "from" } else { "after" };
+    check
+        .setup
+        .as_ref()
+        .map(|it| format!(", {relation} `{}`", one_line(it, 80)))
+        .unwrap_or_default()
+}
+
+pub fn failure_output(screen: &mut Screen, check: &Check) {
+    if check.exit_code != 0 {
+        let lines: Vec<_> = check.output.trim_end().lines().collect();
+        screen.quote(PLAIN, &lines[lines.len().saturating_sub(OUTPUT_LINES)..].join("\n"));
     }
 }
 

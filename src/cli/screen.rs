@@ -121,6 +121,22 @@ pub fn one_line(text: &str, columns: usize) -> String {
     flat.chars().take_while(fits).chain(['…']).collect()
 }
 
+/// Asks at the terminal. `usual` is the answer that Enter gives.
+pub fn ask(question: &str, usual: bool) -> Result<bool> {
+    loop {
+        let choices = if usual { " [Y/n] " } else { " [y/N] " };
+        Screen::default().put(BOLD, question).put(DIM, choices).remark();
+        let mut answer = String::new();
+        let has_ended = std::io::stdin().read_line(&mut answer)? == 0;
+        match answer.trim().to_lowercase().as_str() {
+            "" => return Ok(usual && !has_ended),
+            "y" | "yes" => return Ok(true),
+            "n" | "no" => return Ok(false),
+            _ => {}
+        }
+    }
+}
+
 /// Prints one line of JSON, with the controls that JSON lets through escaped too.
 pub fn print_json(value: &impl Serialize) -> Result<()> {
     let mut line = String::new();

@@ -65,11 +65,13 @@ impl Supplier<'_> {
             let log = |position: usize| Log(scratch.path().join(position.to_string()));
             let runner =
                 Runner { home: &self.store.home, plan: self.plan, attention: self.attention };
-            for (position, ran) in
-                runner.run(self.snapshot, &given.commands, log)?.iter().enumerate()
-            {
+            let commands = runner.run(self.snapshot, &given.commands, log)?;
+            manifest::add_lent(self.agent, commands.lent, Some(manifest::FOR_CHECKS))?;
+            for (position, ran) in commands.checks.iter().enumerate() {
                 let mut text = format!("$ {}\n", ran.command).into_bytes();
-                evidence::Source::from(&log(position)).reader(0)?.read_to_end(&mut text)?;
+                evidence::Source::from(&log(if ran.setup_failed { 0 } else { position }))
+                    .reader(0)?
+                    .read_to_end(&mut text)?;
                 text.extend(format!("\n[exit code {}]\n", ran.exit_code).bytes());
                 let about = format!("output of a command that exited with code {}", ran.exit_code);
                 put(

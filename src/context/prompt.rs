@@ -26,18 +26,32 @@ fn quote(name: &str, content: &str) -> Result<String> {
     Ok(format!("<{tag} name={name:?}>\n{}\n</{tag}>\n\n", content.trim_end_matches('\n')))
 }
 
-/// Who the child is and what binds it. `tree` is the worktree; the child knows it as `directory`.
+/// Who the child is and what binds it. `tree` is the worktree; the child knows it as `root`, and
+/// starts in `directory`.
 /// `judged` is work that it is to judge, which must not instruct it.
-pub fn briefing(plan: &Plan, tree: &Path, directory: &Path, judged: &Edits) -> Result<String> {
+pub fn briefing(
+    plan: &Plan,
+    tree: &Path,
+    root: &Path,
+    directory: &Path,
+    judged: &Edits,
+) -> Result<String> {
     let list = |patterns: &[String]| text::clip(&serde_json::json!(patterns).to_string(), 4000);
     let mut text = format!(
         "You are a child agent, started through Offshoot to do one task. Your last message is your \
          report: keep it short, and say what you did not do or could not confirm.\n\n\
          You work in {}, a private copy of the parent's files that match {}. Other files and the \
          project's history are absent on purpose. ",
-        directory.display(),
+        root.display(),
         list(plan.files.patterns()),
     );
+    if directory != root {
+        write!(
+            text,
+            "You start in {}, as your parent was; globs are from the top. ",
+            directory.display()
+        )?;
+    }
     if plan.writable().is_empty() {
         text += "Change no file there; use $TMPDIR for scratch work.\n\n";
     } else {
@@ -58,7 +72,8 @@ pub fn briefing(plan: &Plan, tree: &Path, directory: &Path, judged: &Edits) -> R
     if !plan.checks.is_empty() {
         write!(
             text,
-            "When you finish, these checks run on a clean copy of the whole project with your changes: {}\n\n",
+            "When you finish, these checks run on a clean copy of the whole project with your changes, in its directory {}: {}\n\n",
+            text::directory(plan.check_directory()),
             list(&plan.checks)
         )?;
     }
@@ -176,7 +191,8 @@ pub fn failed_checks<'a>(checks: impl Iterator<Item = &'a Check>) -> Result<Stri
         } else {
             ""
         };
-        writeln!(text, "{:?} exited with code {}.{before}", check.command, check.exit_code)?;
+        let command = check.what_ran();
+        writeln!(text, "{command:?} exited with code {}.{before}", check.exit_code)?;
         text += &quote("output", &check.output)?;
     }
     Ok(text)

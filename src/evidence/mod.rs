@@ -2,7 +2,9 @@
 
 mod card;
 mod checks;
+mod command;
 mod comparison;
+mod diagnosis;
 mod excerpt;
 pub mod locations;
 mod overview;
@@ -11,12 +13,15 @@ mod parts;
 mod redact;
 pub mod result;
 mod transcript;
+mod trial;
 mod verdict;
 
 use anyhow::Result;
 
 pub use card::{card, fit_cards};
-pub use checks::{Attention, Interrupted, Runner};
+pub use checks::{Checked, Runner};
+pub use command::{Attention, Interrupted, Shell, needs_setup};
+pub use diagnosis::Lack;
 pub use overview::{fit_list, overview};
 pub use paging::Source;
 pub use parts::{part, source};

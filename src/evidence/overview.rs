@@ -48,6 +48,7 @@ pub fn overview(store: &Store, record: &Record) -> Result<Overview> {
             note: plan.heritage.note,
             role: plan.role.map(|role| text::clip(&role.name, 100)),
             sandbox: plan.confinement.mechanism.name().into(),
+            directory: text::directory(&plan.directory),
             from: plan.from.map(|id| id.to_string()),
         },
         snapshot: record.snapshot.to_string(),
@@ -68,6 +69,7 @@ pub fn overview(store: &Store, record: &Record) -> Result<Overview> {
     let share = room / 2 / observed.checks.len().max(1);
     for check in &mut observed.checks {
         check.command = text::clip_escaped(&check.command, (share / 4).max(40));
+        check.hints.truncate(share / 1000);
         check.output = text::abridge(&check.output, (share / 2).max(16));
     }
     fit_list(&mut observed.checks, 1, &mut room, "checks (see `part: checks`)", &mut cut);

@@ -14,8 +14,13 @@ pub fn judge(plan: &Plan, record: &Record, observed: &Observed) -> (Verdict, Opt
         } else {
             ""
         };
-        let cause =
-            format!("`{}` exited with code {}{before}", shown(&check.command), check.exit_code);
+        let command = shown(check.what_ran());
+        let hint = check.hints.first().map(|it| format!(". Hint: the sandbox lacked {it}"));
+        let cause = format!(
+            "`{command}` exited with code {}{before}{}",
+            check.exit_code,
+            hint.unwrap_or_default()
+        );
         return (Verdict::Refuted, Some(cause));
     }
     let mut causes = Vec::new();

@@ -51,6 +51,7 @@ pub(super) struct Git {
     command: Command,
     verb: String,
     input: Vec<u8>,
+    source: Option<File>,
 }
 
 impl Git {
@@ -79,7 +80,7 @@ impl Git {
         ]);
         command.args(verb.split(' ')).stdout(Stdio::piped()).stderr(Stdio::piped());
         let verb = verb.split(' ').find(|word| !word.contains('=') && !word.starts_with('-'));
-        Self { command, verb: verb.unwrap_or_default().to_owned(), input: Vec::new() }
+        Self { command, verb: verb.unwrap_or_default().to_owned(), input: Vec::new(), source: None }
     }
 
     pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
@@ -107,6 +108,12 @@ impl Git {
         self
     }
 
+    /// For an input too large to hold in memory.
+    pub fn reading(mut self, file: File) -> Self {
+        self.source = Some(file);
+        self
+    }
+
     pub fn into_file(mut self, file: File) -> Result<()> {
         self.command.stdout(file);
         self.run().map(drop)
@@ -114,7 +121,11 @@ impl Git {
 
     /// Runs to the end, whatever the exit status.
     pub fn output(&mut self) -> Result<Output> {
-        let stdin = if self.input.is_empty() { Stdio::null() } else { Stdio::piped() };
+        let stdin = match self.source.take() {
+            Some(file) => file.into(),
+            None if self.input.is_empty() => Stdio::null(),
+            None => Stdio::piped(),
+        };
         let mut child = self.command.stdin(stdin).spawn().context("cannot start git")?;
         std::thread::scope(|scope| {
             if let Some(mut stdin) = child.stdin.take() {

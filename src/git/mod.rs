@@ -10,6 +10,7 @@ mod merge;
 mod objects;
 mod pack;
 mod private;
+mod replica;
 mod repository;
 
 use std::collections::BTreeMap;
@@ -25,13 +26,15 @@ use serde::{Deserialize, Serialize};
 pub use checkout::Links;
 pub use contents::{Annex, Contents, submodule_of};
 pub use diff::Difference;
+pub use history::Refs;
 pub use index::{Index, Tracked, TrackedFile};
 pub use merge::Merged;
 pub use private::{Conversion, PrivateFile, create_private_repository};
+pub use replica::{History, create_replica};
 pub use repository::Repository;
 
 /// An object's name, in hexadecimal. It is held inline, since a listing has one for every file.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Oid(ArrayString<64>);
 
 impl Oid {

@@ -11,18 +11,29 @@ use super::{Entry, Repository};
 
 type File<'a> = (&'a [u8], &'a Entry);
 
-/// Writes a commit of `files`, which are sorted by path, into `packs`. Returns the commit's name,
-/// and the pack's path without an extension.
+pub(super) struct Written {
+    pub commit: String,
+    pub tag: Option<String>,
+    /// The pack's path, without an extension.
+    pub path: PathBuf,
+}
+
+/// Writes a commit of `files`, which are sorted by path, into `packs`, and a `tag` of it.
 pub(super) fn write(
     parent: &Repository,
     files: &[File],
+    tag: Option<&str>,
     packs: &Path,
-) -> Result<(String, PathBuf)> {
+) -> Result<Written> {
     let mut objects = Vec::new();
     let tree = hex::encode(add_tree(parent, files, 0, &mut objects)?);
     let who = format!("Offshoot <offshoot@localhost> {} +0000", crate::os::now());
     let commit = format!("tree {tree}\nauthor {who}\ncommitter {who}\n\nSnapshot\n");
-    let commit = add(parent, Type::Commit, commit.into(), &mut objects);
+    let commit = hex::encode(add(parent, Type::Commit, commit.into(), &mut objects));
+    let tag = tag.map(|name| {
+        let tag = format!("object {commit}\ntype commit\ntag {name}\ntagger {who}\n\n{name}\n");
+        hex::encode(add(parent, Type::Tag, tag.into(), &mut objects))
+    });
     objects.sort_by(|one, other| one.id.cmp(&other.id));
     objects.dedup_by(|one, other| one.id == other.id);
 
@@ -42,7 +53,7 @@ pub(super) fn write(
     let name = packs.join(format!("pack-{}", hex::encode(checksum)));
     fs::write(name.with_extension("pack"), pack)?;
     fs::write(name.with_extension("idx"), index)?;
-    Ok((hex::encode(commit), name))
+    Ok(Written { commit, tag, path: name })
 }
 
 /// By its number in a pack.
@@ -50,6 +61,7 @@ pub(super) fn write(
 enum Type {
     Commit = 1,
     Tree = 2,
+    Tag = 4,
 }
 
 struct Object {
@@ -63,6 +75,7 @@ fn add(parent: &Repository, kind: Type, content: Vec<u8>, objects: &mut Vec<Obje
     let name = match kind {
         Type::Commit => "commit",
         Type::Tree => "tree",
+        Type::Tag => "tag",
     };
     let id = parent.hash(&[format!("{name} {}\0", content.len()).as_bytes(), &content].concat());
     objects.push(Object { id: id.clone(), kind, content });

@@ -24,44 +24,60 @@ const PACK: &str =
 #[derive(Serialize)]
 pub struct Conversion(String);
 
+#[derive(Clone, Copy)]
 pub struct PrivateFile<'a> {
     pub path: &'a BString,
     pub entry: &'a Entry,
     pub stamp: Option<&'a Stamp>,
-    /// The child has none of the user's filters, so their output would look like its own edit.
-    pub is_filtered: bool,
+    /// Git is not to look at it. A sandbox has none of the user's filters, for one, so their
+    /// output would look like an edit.
+    pub is_assumed_unchanged: bool,
 }
 
 /// With a `source`, a command that leads to [`Repository::answer_fetch`], blobs are left to be
-/// fetched.
+/// fetched. The commit gets the `tag`, for builds that take their version from one.
 pub fn create_private_repository(
     parent: &Repository,
     files: &[PrivateFile],
     conversion: &Conversion,
     source: Option<Vec<PathBuf>>,
+    tag: Option<&str>,
     at: &Path,
 ) -> Result<()> {
-    for directory in ["objects/pack", "refs/heads", "info", "hooks"] {
-        fs::create_dir_all(at.join(directory))?;
-    }
-    fs::write(at.join("config"), config(parent, conversion, source.as_deref()))?;
-    fs::write(at.join("HEAD"), "ref: refs/heads/main\n")?;
+    initialise(parent, conversion, &source.as_deref().map(promisor).unwrap_or_default(), at)?;
     // Git could fetch the trees too, but tools that are built on libgit2 or gitoxide cannot.
     let commit = || {
         let entries: Vec<_> = files.iter().map(|it| (it.path.as_slice(), it.entry)).collect();
-        let (commit, pack) = pack::write(parent, &entries, &at.join("objects/pack"))?;
+        let pack = pack::write(parent, &entries, tag, &at.join("objects/pack"))?;
         match source {
-            Some(_) => File::create(pack.with_extension("promisor")).map(drop)?,
+            Some(_) => File::create(pack.path.with_extension("promisor")).map(drop)?,
             None => copy_blobs(parent, files, at)?,
         }
-        anyhow::Ok(fs::write(at.join("refs/heads/main"), format!("{commit}\n"))?)
+        if let (Some(name), Some(id)) = (tag, &pack.tag) {
+            fs::write(at.join("packed-refs"), format!("{id} refs/tags/{name}\n"))?;
+        }
+        anyhow::Ok(fs::write(at.join("refs/heads/main"), format!("{}\n", pack.commit))?)
     };
     let write_index = || anyhow::Ok(fs::write(at.join("index"), index(parent, files)?)?);
     let (committed, indexed) = rayon::join(commit, write_index);
     committed.and(indexed)
 }
 
-fn copy_blobs(parent: &Repository, files: &[PrivateFile], at: &Path) -> Result<()> {
+/// Makes an empty repository, with `more` settings.
+pub(super) fn initialise(
+    parent: &Repository,
+    conversion: &Conversion,
+    more: &str,
+    at: &Path,
+) -> Result<()> {
+    for directory in ["objects/pack", "objects/info", "refs/heads", "refs/tags", "info", "hooks"] {
+        fs::create_dir_all(at.join(directory))?;
+    }
+    fs::write(at.join("config"), config(parent, conversion) + more)?;
+    Ok(fs::write(at.join("HEAD"), "ref: refs/heads/main\n")?)
+}
+
+pub(super) fn copy_blobs(parent: &Repository, files: &[PrivateFile], at: &Path) -> Result<()> {
     let blobs = files.iter().map(|it| it.entry).filter(|it| it.kind != Kind::Submodule);
     let ids: String = blobs.flat_map(|it| [it.id.as_str(), "\n"]).collect();
     if !ids.is_empty() {
@@ -74,7 +90,7 @@ fn copy_blobs(parent: &Repository, files: &[PrivateFile], at: &Path) -> Result<(
     Ok(())
 }
 
-fn config(parent: &Repository, conversion: &Conversion, source: Option<&[PathBuf]>) -> String {
+fn config(parent: &Repository, conversion: &Conversion) -> String {
     let format = match parent.object_format.as_str() {
         "sha1" => "repositoryformatversion = 0".to_owned(),
         other => format!("repositoryformatversion = 1\n[extensions]\n\tobjectformat = {other}"),
@@ -85,32 +101,33 @@ fn config(parent: &Repository, conversion: &Conversion, source: Option<&[PathBuf
         .rev()
         .find_map(|line| line.strip_prefix("core.autocrlf "))
         .unwrap_or("false");
-    let mut config = format!(
+    format!(
         "[core]\n\tautocrlf = {line_endings:?}\n\t{format}\n\
          [user]\n\tname = Offshoot child\n\temail = child@localhost\n\
          [gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n"
-    );
-    if let Some(command) = source {
-        let words: Vec<_> = command
-            .iter()
-            .map(|it| it.to_string_lossy().replace('%', "%%").replace(' ', "% "))
-            .collect();
-        let url = words.join(" ").replace('\\', "\\\\").replace('"', "\\\"");
-        config += &format!(
-            "[remote \"offshoot\"]\n\turl = \"ext::{url}\"\n\tpromisor = true\n\tskipDefaultUpdate = true\n[protocol \"ext\"]\n\tallow = always\n"
-        );
-    }
-    config
+    )
+}
+
+/// The settings for a remote that `command` leads to, from which missing objects are fetched.
+fn promisor(command: &[PathBuf]) -> String {
+    let words: Vec<_> = command
+        .iter()
+        .map(|it| it.to_string_lossy().replace('%', "%%").replace(' ', "% "))
+        .collect();
+    let url = words.join(" ").replace('\\', "\\\\").replace('"', "\\\"");
+    format!(
+        "[remote \"offshoot\"]\n\turl = \"ext::{url}\"\n\tpromisor = true\n\tskipDefaultUpdate = true\n[protocol \"ext\"]\n\tallow = always\n"
+    )
 }
 
 /// An index in git's version 2 format. With each file's times in it, the child's first
 /// `git status` reads no file.
-fn index(parent: &Repository, files: &[PrivateFile]) -> Result<Vec<u8>> {
+pub(super) fn index(parent: &Repository, files: &[PrivateFile]) -> Result<Vec<u8>> {
     let mut index = Vec::with_capacity(files.len() * 120);
     index.extend([*b"DIRC", 2u32.to_be_bytes(), (files.len() as u32).to_be_bytes()].concat());
     let (user, group) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
     let mut id = [0; 32];
-    for &PrivateFile { path, entry, stamp, is_filtered } in files {
+    for &PrivateFile { path, entry, stamp, is_assumed_unchanged } in files {
         let (start, Stamp { changed, modified, inode, size }) =
             (index.len(), stamp.copied().unwrap_or_default());
         let mode = u32::from_str_radix(entry.kind.mode(), 8)?;
@@ -121,7 +138,7 @@ fn index(parent: &Repository, files: &[PrivateFile]) -> Result<Vec<u8>> {
         let id = &mut id[..entry.id.as_str().len() / 2];
         hex::decode_to_slice(entry.id.as_str(), id)?;
         index.extend(&*id);
-        let assume_unchanged = if is_filtered { 0x8000 } else { 0 };
+        let assume_unchanged = if is_assumed_unchanged { 0x8000 } else { 0 };
         index.extend((assume_unchanged | path.len().min(0xFFF) as u16).to_be_bytes());
         index.extend(path.as_bytes());
         index.resize(start + (index.len() - start + 1).next_multiple_of(8), 0);

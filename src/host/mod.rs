@@ -76,10 +76,9 @@ impl Caller {
         })
     }
 
-    /// Where the caller is now, if it may have left the worktree that the server started in.
-    pub fn directory(&self, start: &Repository) -> Option<PathBuf> {
+    /// Where the caller is now. It may have left the directory that the server started in.
+    pub fn directory(&self) -> Option<PathBuf> {
         match self {
-            _ if !start.has_linked_worktrees() => None,
             Self::Claude(call) => call.directory(),
             Self::Codex(call) => call.directory(),
             Self::Unknown => None,

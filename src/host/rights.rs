@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
 use super::patterns;
+use crate::os::files;
 use crate::request::Globs;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -34,6 +35,10 @@ pub struct Rights {
     /// Patterns of other tools, by Claude Code's names.
     pub denied_tools: Vec<String>,
     pub is_offline: bool,
+    /// The rules on reading bind the caller's own tools, and not the builds that it runs.
+    pub(super) spares_builds: bool,
+    /// For a child's own child: whether every child above it was given the project's history.
+    pub has_inherited_history: bool,
 }
 
 impl Rights {
@@ -71,6 +76,34 @@ impl Rights {
         self.access(path) >= Access::Read
             && !self.unreadable.matches(path)
             && self.readable_within.iter().all(|globs| globs.matches(path))
+    }
+
+    /// The rule that keeps `path` from being read, as a glob from the repository root.
+    pub fn rule_hiding(&self, path: &[u8]) -> Option<&str> {
+        let mut denied =
+            self.trees.iter().filter(|it| it.1 == Access::Deny).map(|it| it.0.as_str());
+        let tree = || denied.find(|tree| files::path_of(path).starts_with(tree));
+        let rule = self.unreadable.pattern_matching(path).or_else(tree);
+        rule.map(|it| it.trim_start_matches("./").trim_end_matches('/'))
+    }
+
+    /// These rights, less any rule that names the whole of a `directory` of dependencies. People
+    /// write such a rule to save tokens, and their own builds go on reading there.
+    pub fn for_building_with(&self, directory: &[u8]) -> Self {
+        let name = files::path_of(directory).file_name();
+        let names_it = |pattern: &&String| {
+            let mut parts = pattern.rsplit('/').skip_while(|it| matches!(*it, "" | "*" | "**"));
+            self.spares_builds && parts.next().map(AsRef::as_ref) == name
+        };
+        let others: Vec<_> =
+            self.unreadable.patterns().iter().filter(|it| !names_it(it)).cloned().collect();
+        let is_relaxed = others.len() < self.unreadable.patterns().len();
+        let relaxed = is_relaxed.then(|| others.try_into().ok()).flatten();
+        Self { unreadable: relaxed.unwrap_or_else(|| self.unreadable.clone()), ..self.clone() }
+    }
+
+    pub fn reads_history(&self) -> bool {
+        self.readable_within.is_empty() || self.has_inherited_history
     }
 
     pub fn can_write(&self, path: &[u8]) -> bool {

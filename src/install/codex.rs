@@ -1,5 +1,6 @@
 //! What Codex needs.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -9,6 +10,7 @@ use super::edit::{Content, Edit, Setting};
 use super::{CALL_SECONDS, Scope, Server, document, skill};
 use crate::host::codex::directory;
 use crate::settings::Settings;
+use crate::toolchain;
 
 pub const SERVER: &str = "mcp_servers.offshoot";
 
@@ -28,6 +30,14 @@ fn settings_file(scope: &Scope) -> PathBuf {
 
 pub fn edits(scope: &Scope, command: &str, server: &Server) -> Result<Vec<Edit>> {
     let mut variables: Vec<_> = FORWARDED.split(' ').map(str::to_owned).collect();
+    // Without these, a check would not find the user's tools as the user's shell does.
+    let of_tools: BTreeSet<_> = toolchain::variable_names().collect();
+    variables.extend(
+        of_tools
+            .into_iter()
+            .filter(|it| !FORWARDED.split(' ').any(|own| own == *it))
+            .map(str::to_owned),
+    );
     let skills = match scope {
         Scope::Project(root) => root.join(".agents"),
         Scope::User => {

@@ -42,6 +42,23 @@ pub fn value(file: &Path) -> Result<Value> {
     Ok(parse(file, &read(file)?.unwrap_or_default())?.value())
 }
 
+/// Sets values in a file, which need not exist. With none, it is left as it is.
+pub fn set_all<'a>(file: &Path, values: impl Iterator<Item = ([&'a str; 2], Value)>) -> Result<()> {
+    let original = read(file)?.unwrap_or_default();
+    let mut document = parse(file, &original)?;
+    values.for_each(|(keys, value)| document.set(&keys, &value));
+    let text = styled_like(&original, &document.text());
+    if text != original {
+        // A clone may hold a link to any file of the user's.
+        if let Some(link) = file.ancestors().take(2).find(|it| it.is_symlink()) {
+            anyhow::bail!(broken(link, "it is a link, and is not written through"));
+        }
+        std::fs::create_dir_all(file.parent().unwrap_or(file))?;
+        std::fs::write(file, text)?;
+    }
+    Ok(())
+}
+
 /// `text` with the byte-order mark that `original` has, and with its line ends unless they are mixed.
 pub fn styled_like(original: &str, text: &str) -> String {
     let mark = if original.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK } else { "" };

@@ -6,7 +6,7 @@
 mod claude;
 mod codex;
 pub mod doctor;
-mod document;
+pub mod document;
 mod edit;
 mod json;
 mod toml;

@@ -8,10 +8,10 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{Mode, OFlags, Timespec};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -187,10 +187,27 @@ pub fn remove_any(path: &Path) -> io::Result<()> {
     }
 }
 
+const NOW: Timespec = Timespec { tv_sec: 0, tv_nsec: rustix::fs::UTIME_NOW };
+const EPOCH: Timespec = Timespec { tv_sec: 0, tv_nsec: 0 };
+
 /// Sets the times of a file or link to now.
 pub fn touch(path: &Path) -> io::Result<()> {
-    let now = rustix::fs::Timespec { tv_sec: 0, tv_nsec: rustix::fs::UTIME_NOW };
-    let times = rustix::fs::Timestamps { last_access: now, last_modification: now };
+    set_times(path, NOW, NOW)
+}
+
+/// Like [`touch`], but leaves an access time of zero, so that the next read shows.
+pub fn touch_unread(path: &Path) -> io::Result<()> {
+    set_times(path, EPOCH, NOW)
+}
+
+/// Like [`touch_unread`], with another time of modification.
+pub fn date_unread(path: &Path, modified: SystemTime) -> io::Result<()> {
+    let since = modified.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    set_times(path, EPOCH, since.try_into().map_err(io::Error::other)?)
+}
+
+fn set_times(path: &Path, last_access: Timespec, last_modification: Timespec) -> io::Result<()> {
+    let times = rustix::fs::Timestamps { last_access, last_modification };
     Ok(rustix::fs::utimensat(rustix::fs::CWD, path, &times, rustix::fs::AtFlags::SYMLINK_NOFOLLOW)?)
 }
 

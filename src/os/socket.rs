@@ -49,3 +49,23 @@ pub fn connect(socket: &Path) -> Result<UnixStream> {
     std::env::set_current_dir(socket.parent().context("not a socket's path")?)?;
     Ok(UnixStream::connect(socket.file_name().context("not a socket's path")?)?)
 }
+
+/// What `pick` takes from the rows of one of Linux's tables of sockets.
+pub fn table(name: &str, pick: impl for<'a> Fn(&[&'a str]) -> Option<&'a str>) -> Vec<u64> {
+    let table = std::fs::read(format!("/proc/net/{name}")).unwrap_or_default();
+    let row = |line: &str| pick(&line.split_whitespace().collect::<Vec<_>>())?.parse().ok();
+    String::from_utf8_lossy(&table).lines().filter_map(row).collect()
+}
+
+/// The inodes of the sockets in `tables` that take traffic on `port`.
+pub fn bound_to(tables: [&str; 2], port: u16) -> Vec<u64> {
+    const LISTENING: &str = "0A";
+    let suffix = format!(":{port:04X}");
+    let in_table = |name: &str| {
+        table(name, |row| {
+            let is_open = name.starts_with("udp") || *row.get(3)? == LISTENING;
+            (is_open && row.get(1)?.ends_with(&suffix)).then(|| row.get(9).copied())?
+        })
+    };
+    tables.map(in_table).concat()
+}

@@ -66,6 +66,12 @@ impl Globs {
         patterns.any(|pattern| pattern.split('/').any(|part| part == component))
     }
 
+    /// The first positive pattern that matches `path`.
+    pub fn pattern_matching(&self, path: &[u8]) -> Option<&str> {
+        let matching = self.include.matches_candidate(&Candidate::from_bytes(path));
+        matching.first().map(|glob| self.patterns[self.sources[*glob]].as_str())
+    }
+
     /// The positive patterns that match none of `paths`.
     pub fn unmatched<'a>(&self, paths: impl IntoIterator<Item = &'a [u8]>) -> Vec<&str> {
         let mut waiting: std::collections::BTreeSet<_> = self.sources.iter().copied().collect();

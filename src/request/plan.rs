@@ -1,6 +1,7 @@
 //! Everything that a supervisor needs to run one child. It holds no credential.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -13,6 +14,7 @@ use crate::backend::{BackendKind, Configured};
 use crate::context::Heritage;
 use crate::git::{Oid, Repository};
 use crate::host::Rights;
+use crate::project::Project;
 use crate::refusal::{Code, Refusal};
 use crate::role::Role;
 use crate::sandbox::Confinement;
@@ -21,6 +23,11 @@ use crate::store::{AgentId, Spend};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
     pub repository: Repository,
+    /// The caller's directory, from the root.
+    #[serde(default)]
+    pub directory: PathBuf,
+    #[serde(default)]
+    pub project: Project,
     pub fork: Fork,
     pub backend: BackendKind,
     pub configured: Option<(String, Configured)>,
@@ -55,6 +62,11 @@ pub struct Plan {
 impl Plan {
     pub fn writable(&self) -> &Globs {
         self.write.as_ref().unwrap_or(&self.files)
+    }
+
+    /// The project's own checks are written for the root, wherever a call comes from.
+    pub fn check_directory(&self) -> &Path {
+        if self.project.gave_checks { Path::new("") } else { &self.directory }
     }
 
     /// Whether the child is given the snapshot's file at `path`.

@@ -245,9 +245,16 @@ pub struct Violation {
 }
 
 #[serde_with::skip_serializing_none]
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Check {
     pub command: String,
+    /// Where it ran, from the repository root.
+    pub directory: Option<String>,
+    /// The project's setup, if that ran first.
+    pub setup: Option<String>,
+    /// Then the exit code and the output are the setup's, and the command did not run.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub setup_failed: bool,
     /// 124 after a time-out.
     pub exit_code: i32,
     /// The useful part; `part: checks` has it all.
@@ -257,6 +264,9 @@ pub struct Check {
     pub failed_on_snapshot: Option<bool>,
     /// Why this run says nothing about the result.
     pub inconclusive: Option<String>,
+    /// For a failed check: what the sandbox withheld from it, not shown to be the cause.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hints: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub refused_hosts: Vec<String>,
 }
@@ -283,6 +293,8 @@ pub struct Context {
     pub note: Option<String>,
     pub role: Option<String>,
     pub sandbox: String,
+    /// The caller's directory, from the repository root.
+    pub directory: String,
     /// The child whose result this one started from. A merge brings both.
     pub from: Option<String>,
 }

@@ -17,9 +17,8 @@ pub struct SpawnArgs {
     pub inputs: Inputs,
     /// Globs it may change or create; [] is read-only. Default: inputs.files.
     pub write: Option<Vec<String>>,
-    /// Shell commands that Offshoot runs on the result, for the verdict.
-    #[serde(default)]
-    pub checks: Vec<String>,
+    /// Shell commands run on the result, in your directory, for the verdict. Default: the project's.
+    pub checks: Option<Vec<String>>,
     /// JSON Schema for the child's result.
     pub output_schema: Option<Map<String, Value>>,
     /// explore, plan, general, reviewer, researcher, designer, or an agent file's name.

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::net::{IpAddr, Ipv4Addr, TcpListener};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -22,6 +22,7 @@ use rustix::net::{
 
 use super::policy::Policy;
 use super::proxy::{self, Gate};
+use super::trace::Recorder;
 use super::{HostRule, Launch, Mechanism};
 use crate::os::{files, process};
 
@@ -89,7 +90,7 @@ fn mounts(policy: &Policy) -> Vec<OsString> {
     }
     let readable = policy.readable.difference(&masked);
     mounts.extend(readable.map(|path| (&**path, bind("--ro-bind-try", path))));
-    for path in &policy.caches {
+    for path in policy.caches.difference(&masked) {
         let overlay = || [bind("--overlay-src", path), vec!["--tmp-overlay".into()]].concat();
         let overlays = policy.mechanism.has_overlays();
         mounts.push((path, if overlays { overlay() } else { bind("--ro-bind-try", path) }));
@@ -111,6 +112,7 @@ fn mounts(policy: &Policy) -> Vec<OsString> {
         (&*home, bind("--bind", &home)),
         (&*policy.tree_as_seen, tree),
     ]);
+    mounts.extend(policy.substitutes.iter().map(|(at, copy)| (&**at, bind("--ro-bind", copy))));
     mounts.extend(policy.shared.iter().map(|path| (&**path, bind("--bind", path))));
     mounts.sort_by_key(|(at, _)| *at);
     mounts.into_iter().flat_map(|(at, how)| how.into_iter().chain([at.into()])).collect()
@@ -121,6 +123,7 @@ pub(super) fn start(
     policy: &Policy,
     launch: &Launch,
     gate: &Arc<Gate>,
+    recorder: Arc<Recorder>,
 ) -> Result<Child> {
     let mut forwarded: Vec<&HostRule> = policy.hosts.iter().filter(|it| it.is_loopback()).collect();
     forwarded.sort_by_key(|rule| rule.address().1);
@@ -132,9 +135,10 @@ pub(super) fn start(
             .args(NAMESPACES.split(' '))
             .args(mounts(policy))
             .arg("--chdir")
-            .arg(&policy.tree_as_seen);
+            .arg(&launch.directory);
         command.args([&format!("/proc/self/fd/{PROGRAM_FD}"), "enter"]);
         command.args(forwarded.iter().map(|rule| format!("--forward={rule}")));
+        command.args(policy.is_traced.then_some("--trace"));
         command.arg("--").arg(&launch.program).args(&launch.arguments);
         command.env_clear().envs(&launch.environment).process_group(0).fd_mappings(vec![
             FdMapping { parent_fd: inside.into(), child_fd: DOORWAY_FD },
@@ -150,16 +154,17 @@ pub(super) fn start(
     let (forwarded, gate) = (forwarded.into_iter().cloned().collect::<Vec<_>>(), gate.clone());
     std::thread::spawn(move || {
         for target in forwarded {
-            proxy::forward(receive(&doorway)?, target);
+            proxy::forward(receive(&doorway)?.into(), target);
         }
-        receive(&doorway).map(|listener| gate.serve(listener))
+        gate.serve(receive(&doorway)?.into());
+        receive(&doorway).map(|calls| serve_tracer(calls, &recorder))
     });
     Ok(child)
 }
 
 /// The first thing to run inside: opens ports in the empty network namespace, hands them to the
 /// warden and becomes the real program.
-pub fn enter(forwarded: &[HostRule], command: &[OsString]) -> Result<()> {
+pub fn enter(forwarded: &[HostRule], is_traced: bool, command: &[OsString]) -> Result<()> {
     let doorway = UnixStream::from(process::inherited(DOORWAY_FD)?);
     drop(process::inherited(PROGRAM_FD)?);
     for (host, port) in forwarded.iter().map(HostRule::address) {
@@ -171,11 +176,33 @@ pub fn enter(forwarded: &[HostRule], command: &[OsString]) -> Result<()> {
     send(&doorway, &listener)?;
     let (program, arguments) = command.split_first().context("no program to run")?;
     let variables = proxy::variables(listener.local_addr()?.port(), crate::os::variable);
+    // Inside another sandbox that holds calls there can be no tracer, and the program runs without.
+    if let Some(calls) = is_traced.then(install_tracer).flatten() {
+        send(&doorway, &calls)?;
+    }
     let error = Command::new(program).args(arguments).envs(variables).exec();
     Err(error).with_context(|| format!("cannot run {}", program.display()))
 }
 
-fn send(doorway: &UnixStream, listener: &TcpListener) -> Result<()> {
+#[cfg(target_os = "linux")]
+fn install_tracer() -> Option<OwnedFd> {
+    super::seccomp::tracer::install().ok()
+}
+
+#[cfg(target_os = "linux")]
+fn serve_tracer(calls: OwnedFd, recorder: &Recorder) {
+    super::seccomp::tracer::serve(&super::seccomp::Listener::new(calls), recorder);
+}
+
+#[cfg(not(target_os = "linux"))]
+fn install_tracer() -> Option<OwnedFd> {
+    None
+}
+
+#[cfg(not(target_os = "linux"))]
+fn serve_tracer(_: OwnedFd, _: &Recorder) {}
+
+fn send(doorway: &UnixStream, listener: &impl AsFd) -> Result<()> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let (mut control, descriptors) = (SendAncillaryBuffer::new(&mut space), [listener.as_fd()]);
     control.push(SendAncillaryMessage::ScmRights(&descriptors));
@@ -183,7 +210,7 @@ fn send(doorway: &UnixStream, listener: &TcpListener) -> Result<()> {
     Ok(())
 }
 
-fn receive(doorway: &UnixStream) -> Option<TcpListener> {
+fn receive(doorway: &UnixStream) -> Option<OwnedFd> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     rustix::net::recvmsg(
@@ -194,9 +221,7 @@ fn receive(doorway: &UnixStream) -> Option<TcpListener> {
     )
     .ok()?;
     control.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut descriptors) => {
-            descriptors.next().map(TcpListener::from)
-        }
+        RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
         _ => None,
     })
 }

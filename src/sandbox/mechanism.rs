@@ -50,6 +50,11 @@ impl Mechanism {
         if self.has_mounts() { "/tmp".into() } else { workspace.tmp() }
     }
 
+    /// Whether it can record what a program asks for.
+    pub fn can_trace(&self) -> bool {
+        matches!(self, Self::Bubblewrap { .. } | Self::Landlock)
+    }
+
     pub fn has_overlays(&self) -> bool {
         matches!(self, Self::Bubblewrap { overlays: true, .. })
     }

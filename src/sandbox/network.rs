@@ -1,21 +1,23 @@
 //! Which hosts a sandbox may reach.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-/// The name that stands for [`REGISTRIES`] in a list of hosts.
-const REGISTRIES_NAME: &str = "registries";
-
-/// Where the usual package managers download from by default.
-const REGISTRIES: &str = "crates.io *.crates.io static.rust-lang.org *.npmjs.org *.yarnpkg.com \
-    pypi.org files.pythonhosted.org proxy.golang.org sum.golang.org repo.maven.apache.org \
-    repo1.maven.org *.gradle.org rubygems.org *.rubygems.org api.nuget.org";
+/// The name that stands for every toolchain's registries in a list of hosts.
+const REGISTRIES: &str = "registries";
 
 pub fn expand_host_groups(names: &[String]) -> impl Iterator<Item = &str> {
-    names.iter().flat_map(|name| if name == REGISTRIES_NAME { REGISTRIES } else { name }.split(' '))
+    names.iter().flat_map(|name| match name.as_str() {
+        REGISTRIES => {
+            let hosts = crate::toolchain::all().flat_map(|it| &it.registries).map(String::as_str);
+            hosts.collect::<BTreeSet<_>>()
+        }
+        host => BTreeSet::from([host]),
+    })
 }
 
 /// Not this machine, its network, a cloud's metadata service or a VPN's shared range.

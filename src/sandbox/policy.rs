@@ -1,6 +1,6 @@
 //! What a sandbox allows, as plain data. Of two rules on a path, the more specific one holds.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -11,7 +11,7 @@ use crate::os::files;
 use crate::workspace::Workspace;
 
 const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /opt /sys /nix/store /snap \
-    /run/current-system /var/lib/dpkg /System /Library /Applications/Xcode.app /private/var/db \
+    /run/current-system /var/lib/dpkg /var/lib/gems /var/cache/fontconfig /System /Library /Applications/Xcode.app /private/var/db \
     /private/var/select";
 
 /// Within the system's directories, and readable by a child that runs as root.
@@ -28,6 +28,15 @@ pub struct Policy {
     pub caches: BTreeSet<PathBuf>,
     /// Out of reach, even inside something readable.
     pub hidden: BTreeSet<PathBuf>,
+    /// Directories that can be listed even where only some of their entries can be read.
+    #[serde(default)]
+    pub listable: BTreeSet<PathBuf>,
+    /// Files above the checkout, and the copy that stands in for each.
+    #[serde(default)]
+    pub substitutes: BTreeMap<PathBuf, PathBuf>,
+    /// Whether the warden records what the program asks for.
+    #[serde(default)]
+    pub is_traced: bool,
     /// The one writable directory outside the workspace.
     pub shared: Option<PathBuf>,
     pub hosts: Vec<HostRule>,
@@ -54,6 +63,9 @@ impl Policy {
             readable: BTreeSet::new(),
             caches: BTreeSet::new(),
             hidden: secrets.filter_map(real).chain(private.iter().cloned()).collect(),
+            listable: BTreeSet::new(),
+            substitutes: BTreeMap::new(),
+            is_traced: false,
             shared: None,
             hosts: confinement.hosts.clone(),
             private,
@@ -105,6 +117,12 @@ impl Policy {
     pub fn can_read(&self, path: &Path) -> bool {
         let granted = |it: &Path| self.readable.contains(it) || self.caches.contains(it);
         path.ancestors().find(|it| granted(it) || self.hidden.contains(*it)).is_some_and(granted)
+    }
+
+    /// What was made readable beyond the system's own directories.
+    pub fn lent(&self) -> impl Iterator<Item = &Path> {
+        let all = self.readable.iter().chain(&self.caches).map(PathBuf::as_path);
+        all.filter(|path| !SYSTEM.split(' ').any(|it| *path == Path::new(it)))
     }
 
     /// The hidden paths that would otherwise be readable.

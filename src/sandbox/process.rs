@@ -6,24 +6,28 @@ use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Stdio};
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use anyhow::{Result, anyhow};
 use command_fds::{CommandFdExt, FdMapping};
 use rustix::event::{PollFd, PollFlags};
 use serde::{Deserialize, Serialize};
 
+use super::trace::Trace;
 use super::warden::{LIFELINE_FD, Order};
 use crate::os::fifo::{self, Fifo};
 use crate::os::process;
 use crate::workspace::Workspace;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Exit {
     /// As a shell reports it: 128 plus the signal, if one ended the program.
     pub code: i32,
     /// What it was not allowed to connect to.
     pub refused: Vec<String>,
+    pub first_refused_at: Option<SystemTime>,
+    /// Empty unless the sandbox was traced.
+    pub trace: Trace,
 }
 
 pub enum Signal {

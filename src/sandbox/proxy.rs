@@ -3,13 +3,24 @@
 use std::collections::BTreeSet;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream, ToSocketAddrs};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::SystemTime;
 
 use hyper_util::client::proxy::matcher::Matcher;
 
 use super::HostRule;
 use super::network::is_public;
-use super::toolchains::JAVA_OPTIONS;
+
+/// Options for the build tools' own JVMs. `JAVA_TOOL_OPTIONS` would make every JVM print a line.
+const JAVA_OPTIONS: [&str; 2] = ["MAVEN_OPTS", "GRADLE_OPTS"];
+
+/// Node's `fetch` uses a proxy only when told to, and Node 22 then prints a warning at every start.
+/// The option that turns one warning off would stop older versions from starting.
+pub const QUIET_NODE: &str = "const emit = process.emit;
+process.emit = function (name, warning) {
+  return name === 'warning' && warning && warning.code === 'UNDICI-EHPA' ? false : emit.apply(this, arguments);
+};
+";
 
 const MAX_HEAD_BYTES: u64 = 64 * 1024;
 const MAX_REFUSALS_KEPT: usize = 20;
@@ -26,8 +37,12 @@ pub fn variables(port: u16, given: impl Fn(&str) -> Option<String>) -> Vec<(&'st
         ["http", "https"].map(|it| format!("-D{it}.proxyHost=127.0.0.1 -D{it}.proxyPort={port}"));
     let java = java.join(" ") + " -Daether.connector.http.useSystemProperties=true";
     let java = JAVA_OPTIONS.map(|it| (it, format!("{} {java}", given(it).unwrap_or_default())));
-    let node = ("NODE_USE_ENV_PROXY", "1".to_owned());
-    proxied.into_iter().chain(direct).chain(java).chain([node]).collect()
+    proxied.into_iter().chain(direct).chain(java).collect()
+}
+
+/// Whether a variable says which proxy to use.
+pub fn is_its_variable(name: &str) -> bool {
+    name.to_ascii_uppercase().ends_with("_PROXY")
 }
 
 pub struct Gate {
@@ -35,11 +50,17 @@ pub struct Gate {
     /// The user's own proxy settings, which the child never sees.
     upstream: Matcher,
     refused: Mutex<BTreeSet<String>>,
+    pub first_refused_at: OnceLock<SystemTime>,
 }
 
 impl Gate {
     pub fn new(rules: Vec<HostRule>) -> Arc<Self> {
-        Arc::new(Self { rules, upstream: Matcher::from_env(), refused: Mutex::default() })
+        Arc::new(Self {
+            rules,
+            upstream: Matcher::from_env(),
+            refused: Mutex::default(),
+            first_refused_at: OnceLock::new(),
+        })
     }
 
     /// Decides on `target`, and remembers a refusal.
@@ -52,6 +73,7 @@ impl Gate {
     }
 
     pub fn note_refusal(&self, target: String) {
+        self.first_refused_at.get_or_init(SystemTime::now);
         let mut refused = self.refused.lock().unwrap_or_else(PoisonError::into_inner);
         if refused.len() < MAX_REFUSALS_KEPT {
             refused.insert(crate::text::clip(&target, 260));

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::policy::Policy;
 use super::proxy::{self, Gate};
+use super::trace::Recorder;
 use super::{Exit, Launch, Mechanism, bubblewrap, seatbelt};
 use crate::os::{fifo, files, process};
 
@@ -48,12 +49,13 @@ fn keep(lifeline: UnixStream) -> Result<Exit> {
     let mut set = [PollFd::new(lifeline.get_ref(), PollFlags::IN)];
     fifo::poll(&mut set, Duration::ZERO)?;
     if !set[0].revents().is_empty() {
-        return Ok(Exit { code: 128 + Signal::TERM.as_raw(), refused: Vec::new() });
+        return Ok(Exit { code: 128 + Signal::TERM.as_raw(), ..Exit::default() });
     }
 
     let gate = Gate::new(policy.hosts.clone());
     let program = launch.program.clone();
-    let started = start(&policy, launch, &gate);
+    let recorder = Arc::new(Recorder::default());
+    let started = start(&policy, launch, &gate, recorder.clone());
     let first =
         Pid::from_child(&started.with_context(|| format!("cannot start {}", program.display()))?);
     // Bubblewrap kills everything inside as it dies, which would leave no time to clean up.
@@ -74,7 +76,12 @@ fn keep(lifeline: UnixStream) -> Result<Exit> {
     let _ = rustix::process::kill_process_group(first, Signal::KILL);
     process::kill_adopted();
     let code = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
-    Ok(Exit { code: code.unwrap_or(-1), refused: gate.refused() })
+    Ok(Exit {
+        code: code.unwrap_or(-1),
+        refused: gate.refused(),
+        first_refused_at: gate.first_refused_at.get().copied(),
+        trace: recorder.finish(),
+    })
 }
 
 fn signal_all(first: Pid, signal: Signal, spared: Option<Pid>) {
@@ -88,11 +95,16 @@ fn signal_all(first: Pid, signal: Signal, spared: Option<Pid>) {
     }
 }
 
-fn start(policy: &Policy, launch: Launch, gate: &Arc<Gate>) -> Result<Child> {
+fn start(
+    policy: &Policy,
+    launch: Launch,
+    gate: &Arc<Gate>,
+    recorder: Arc<Recorder>,
+) -> Result<Child> {
     let command = |program: &std::path::Path, before: &[String]| {
         let mut command = Command::new(program);
         command.args(before).args(&launch.arguments).env_clear().envs(&launch.environment);
-        command.current_dir(&policy.tree_as_seen).process_group(0);
+        command.current_dir(&launch.directory).process_group(0);
         command
     };
     let variables = |port| proxy::variables(port, |name| launch.environment.get(name).cloned());
@@ -103,12 +115,14 @@ fn start(policy: &Policy, launch: Launch, gate: &Arc<Gate>) -> Result<Child> {
         Ok(port)
     };
     match &policy.mechanism {
-        Mechanism::Bubblewrap { program, .. } => bubblewrap::start(program, policy, &launch, gate),
+        Mechanism::Bubblewrap { program, .. } => {
+            bubblewrap::start(program, policy, &launch, gate, recorder)
+        }
         #[cfg(target_os = "linux")]
         Mechanism::Landlock => {
             let (port, mut command) = (open_proxy()?, command(&launch.program, &[]));
             command.envs(variables(port));
-            super::landlock::start(policy, command, port, gate.clone())
+            super::landlock::start(policy, command, port, gate.clone(), recorder)
         }
         #[cfg(not(target_os = "linux"))]
         Mechanism::Landlock => anyhow::bail!("Landlock needs Linux"),
@@ -122,9 +136,8 @@ fn start(policy: &Policy, launch: Launch, gate: &Arc<Gate>) -> Result<Child> {
             Ok(command(seatbelt::PROGRAM.as_ref(), &before).envs(variables(port)).spawn()?)
         }
         Mechanism::Off => {
-            let proxies = std::env::vars_os().filter(|(name, _)| {
-                name.to_str().is_some_and(|name| name.to_ascii_lowercase().ends_with("_proxy"))
-            });
+            let proxies = std::env::vars_os()
+                .filter(|(name, _)| name.to_str().is_some_and(proxy::is_its_variable));
             Ok(command(&launch.program, &[]).envs(proxies).spawn()?)
         }
     }

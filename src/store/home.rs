@@ -104,8 +104,18 @@ impl Home {
         self.checks().join(digest(key))
     }
 
+    /// The list of ignored paths that the user has approved for a repository.
+    pub fn approval(&self, repository: impl AsRef<[u8]>) -> PathBuf {
+        self.state.join("approved").join(digest(repository))
+    }
+
     pub fn checks(&self) -> PathBuf {
         self.state.join("checks")
+    }
+
+    /// Copies of repositories' histories, for checks.
+    pub fn histories(&self) -> PathBuf {
+        self.state.join("history")
     }
 
     pub fn agents(&self) -> PathBuf {

@@ -73,21 +73,26 @@ impl Run<'_> {
     }
 
     /// What a child in a new workspace is told first.
-    pub(super) fn orientation(&self) -> Result<String> {
+    pub(super) fn orientation(&self, is_first: bool) -> Result<String> {
         let (workspace, sandbox) = self.site.as_ref().context("there is no workspace")?;
         if self.plan.backend.is_script() {
             Ok(String::new())
-        } else if self.agent.transcript().is_empty() {
+        } else if is_first {
             let Record { team, origin, snapshot, .. } = self.store.get(self.id)?;
             let judged = match self.plan.role.as_ref().is_some_and(|role| role.reviews) {
                 true => self.plan.repository.edits(&origin, &snapshot)?,
                 false => git::Edits::new(),
             };
             let shared = team.as_ref().map(|it| it.shared(&self.store.home));
-            Ok(prompt::briefing(&self.plan, &workspace.given_tree(), sandbox.directory(), &judged)?
-                + &prompt::channel(&self.plan, shared.as_deref()))
+            Ok(prompt::briefing(
+                &self.plan,
+                &workspace.given_tree(),
+                sandbox.tree(),
+                sandbox.directory(),
+                &judged,
+            )? + &prompt::channel(&self.plan, shared.as_deref()))
         } else {
-            Ok(prompt::moved(sandbox.directory()))
+            Ok(prompt::moved(sandbox.tree()))
         }
     }
 

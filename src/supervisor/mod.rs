@@ -8,6 +8,7 @@ mod queue;
 mod relay;
 mod run;
 mod session;
+mod site;
 mod turn;
 mod vigil;
 mod waiting;

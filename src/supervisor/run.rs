@@ -10,14 +10,14 @@ use super::turn::Turn;
 use super::vigil::Vigil;
 use crate::context::manifest::{self, Item};
 use crate::context::prompt;
-use crate::evidence::{self, Attention, Runner};
+use crate::evidence::{self, Attention, Checked, Runner};
 use crate::os::files;
 use crate::request::Plan;
 use crate::request::replies::{Check, Reason, Status, Usage};
 use crate::sandbox::Sandbox;
 use crate::store::{AgentFiles, AgentId, Failure, Store};
 use crate::text;
-use crate::workspace::{Lease, Order, Purpose};
+use crate::workspace::Lease;
 
 pub struct Run<'a> {
     pub(super) store: &'a Store,
@@ -149,8 +149,9 @@ impl<'a> Run<'a> {
             let follows_outage = self.spent.turns == 0 && self.sit_out_outage()?;
             self.require_room()?;
             if self.site.is_none() {
+                let is_first = self.agent.transcript().is_empty();
                 self.set_up()?;
-                prompt.insert_str(0, &self.orientation()?);
+                prompt.insert_str(0, &self.orientation(is_first)?);
             }
             let turn =
                 Turn::start(self, &prompt, std::mem::take(&mut count)).and_then(Turn::complete);
@@ -166,22 +167,6 @@ impl<'a> Run<'a> {
             }
             prompt = prompt::CARRY_ON.into();
         }
-    }
-
-    fn set_up(&mut self) -> Result<()> {
-        let (record, plan, home) = (self.store.get(self.id)?, &self.plan, &self.store.home);
-        let work = record.kept.as_ref().filter(|kept| **kept != record.snapshot);
-        let lease = Lease::obtain(
-            home,
-            &Order { plan, snapshot: &record.snapshot, purpose: Purpose::Child { work } },
-        )?;
-        let furnished = plan.configured.iter().try_for_each(|(_, it)| it.furnish(&lease.home()));
-        let sandbox = furnished
-            .and_then(|()| Sandbox::new(&plan.confinement, &plan.repository, &lease, home));
-        let sandbox = sandbox.inspect_err(|_| lease.remove())?;
-        manifest::add_loans(&self.agent, &lease)?;
-        self.site = Some((lease, sandbox));
-        Ok(())
     }
 
     /// Gives the workspace back, unless it holds work that could not be captured.
@@ -225,12 +210,14 @@ impl<'a> Run<'a> {
             self.vacate_site()?;
         }
         let mut observed = evidence::observed(&self.agent)?;
-        observed.checks = self.attending(|attention| {
+        let Checked { checks, lent } = self.attending(|attention| {
             let runner = Runner { home: &self.store.home, plan: &self.plan, attention };
             runner.check(&record.snapshot, record.result(), |position| {
                 self.agent.check_output(position)
             })
         })?;
+        manifest::add_lent(&self.agent, lent, Some(manifest::FOR_CHECKS))?;
+        observed.checks = checks;
         files::save(&self.agent.outcome(), &observed)?;
         Ok(observed.checks)
     }

@@ -65,7 +65,9 @@ impl<'r, 'a> Turn<'r, 'a> {
         let (mut launch, dialogue) = run.plan.prepare(&Stage {
             plan: &run.plan,
             workspace: &workspace,
+            tree: sandbox.tree(),
             directory: sandbox.directory(),
+            variables: &sandbox.tools.project_variables,
             login: &login,
             script: &run.script,
             session: record.session.as_ref(),

@@ -176,7 +176,7 @@ impl Outcome {
             let log = |position| files.check_output(position);
             checks =
                 crew.with_runner(&|| !crew.is_cancelled(), |runner| match checks.is_empty() {
-                    true => runner.check(&run.snapshot, &captured.commit, log),
+                    true => runner.check(&run.snapshot, &captured.commit, log).map(|it| it.checks),
                     false => runner.confirm(&run.snapshot, &captured.commit),
                 })?;
         }

@@ -39,9 +39,12 @@ pub struct Beam {
 }
 
 impl Recipe {
-    pub fn new(args: &WorkflowArgs, base: &SpawnArgs) -> Result<Self> {
+    /// `defaults` are the project's checks, which stand for `agent.checks` where that is absent.
+    pub fn new(args: &WorkflowArgs, base: &SpawnArgs, defaults: &[String]) -> Result<Self> {
         check_options(args)?;
-        let is_verifiable = !base.checks.is_empty();
+        let may_write = base.write.as_ref().is_none_or(|it| !it.is_empty());
+        let is_verifiable =
+            base.checks.as_ref().map_or(may_write && !defaults.is_empty(), |it| !it.is_empty());
         let needs_checks = |what: &str| {
             let problem =
                 format!("{what} needs `agent.checks`, since nothing is verified without them");

@@ -64,7 +64,7 @@ fn score(crew: &mut Crew, child: &Record, command: &str) -> Result<Result<f64, F
         });
         score = match ran {
             Err(error) if error.is::<Interrupted>() => None,
-            ran => ran?.first().map(read_score),
+            ran => ran?.checks.first().map(read_score),
         };
         crew.store.update(&child.id, |record| {
             record.membership.iter_mut().for_each(|it| it.score.clone_from(&score));

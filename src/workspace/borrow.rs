@@ -12,11 +12,14 @@ use super::mirror::{Mirror, Stamps};
 use super::wanted::{Origin, Wanted};
 use super::{Order, Workspace, frozen};
 use crate::os::files;
+use crate::toolchain::Kind;
 
 /// One borrowed path, for the manifest.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Loan {
     pub path: String,
+    pub kind: Kind,
     pub bytes: u64,
     /// False if it was over the limit.
     pub is_copied: bool,
@@ -24,6 +27,13 @@ pub struct Loan {
     pub frozen_copy: Option<String>,
     /// A program outside it that it needs.
     pub interpreter: Option<PathBuf>,
+    /// Where the dependencies are, if it is a link to them that leads out of the repository.
+    pub outside: Option<PathBuf>,
+    /// The caller's rules deny it to tools that read, and not to builds.
+    pub is_for_builds_only: bool,
+    /// For a build: the directory and the extensions of its sources.
+    pub project: PathBuf,
+    pub made_from: Vec<String>,
 }
 
 #[derive(Default)]
@@ -48,38 +58,47 @@ pub(super) fn lend(
     }
     let (plan, tree) = (order.plan, workspace.tree());
     let root = &plan.repository.root;
-    let mirror = Mirror {
-        from: root,
-        to: &tree,
-        moved: !plan.confinement.mechanism.has_mounts(),
-        earlier: &earlier,
-    };
+    let (moved, home) = (!plan.confinement.mechanism.has_mounts(), &workspace.home());
     let (mut lent, mut loans, mut stamps) = (Lent::default(), Vec::new(), Stamps::new());
-    for it @ Wanted { path, is_named, is_cargo } in wanted {
+    for it @ Wanted { path, kind, rule, project, is_named } in wanted {
         let (source, entries) = (root.join(files::path_of(path)), it.survey(order)?);
         origin.note(it, &entries);
+        if entries.is_empty() && !is_named {
+            // A deny rule hides it, or it has just gone.
+            files::remove_any(&workspace.file(path))?;
+            continue;
+        }
         let bytes = entries.iter().map(|(_, file)| file.len()).sum();
-        let is_copied =
-            *is_named || bytes <= plan.warm_bytes && (*is_cargo || !source.ends_with("target"));
+        let is_copied = *is_named || bytes <= plan.warm_bytes;
         let frozen_copy = entries
             .iter()
             .find_map(|(inner, _)| frozen::is_copy(root, inner).then(|| inner.to_string()));
-        let interpreter =
-            source.join("bin/python").canonicalize().ok().filter(|it| !it.starts_with(root));
+        let outside = |path: PathBuf| path.canonicalize().ok().filter(|it| !it.starts_with(root));
         loans.push(Loan {
             path: path.to_string(),
+            kind: *kind,
             bytes,
             is_copied,
             frozen_copy: frozen_copy.filter(|_| is_copied),
-            interpreter,
+            interpreter: outside(source.join("bin/python")),
+            outside: outside(source.clone()).filter(|_| *kind == Kind::Dependencies),
+            is_for_builds_only: entries.iter().take(2).any(|it| !plan.rights.can_read(&it.0)),
+            project: project.clone(),
+            made_from: rule.map(|it| it.made_from.clone()).unwrap_or_default(),
         });
         if is_copied {
+            let is_build = *kind == Kind::Build;
+            let mirror = Mirror { from: root, to: &tree, moved, home, is_build, earlier: &earlier };
             stamps.extend(mirror.update(path, &entries)?);
             lent.paths.push(path.clone());
             // What the caller names may be an object file, unless it is a setting such as `.env`.
             let is_setting = source.is_file()
                 && source.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"."));
-            lent.has_build_output |= *is_cargo || *is_named && !is_setting;
+            lent.has_build_output |= match kind {
+                Kind::CargoTarget | Kind::Build | Kind::Generated => true,
+                Kind::Dependencies | Kind::Pin | Kind::Metadata => false,
+                Kind::Named => !is_setting,
+            };
         } else {
             files::remove_any(&workspace.file(path))?;
         }

@@ -16,9 +16,10 @@ use super::scan::{Borrowed, Scan, Scanner};
 use super::scope::Scope;
 use crate::evidence::Redactor;
 use crate::git::{self, Contents, Edits, Entry, Kind, Listing, Oid, Repository};
-use crate::os::files::{self, Stamp};
+use crate::os::files;
 use crate::request::Plan;
 use crate::request::replies::{ChangeKind, Violation};
+use crate::toolchain;
 
 pub struct Captured {
     /// The snapshot with the permitted changes.
@@ -99,11 +100,12 @@ impl Workspace {
 
     /// `None` if nothing at all was done.
     fn departure(&self, plan: &Plan, base: &Oid) -> Result<Option<Departure>> {
-        let copied = self.loans()?.into_iter().filter(|it| it.is_copied);
-        let lent = files::if_present(self.loans_file().metadata())?;
+        let copied: Vec<_> = self.loans()?.into_iter().filter(|it| it.is_copied).collect();
+        let installed = copied.iter().filter(|it| it.kind == toolchain::Kind::Dependencies);
         let borrowed = &Borrowed {
-            paths: copied.map(|it| it.path.into()).collect(),
-            since: lent.map(|it| Stamp::from(&it).changed).unwrap_or_default(),
+            paths: copied.iter().map(|it| it.path.as_str().into()).collect(),
+            dependencies: installed.map(|it| it.path.as_str().into()).collect(),
+            since: self.lent_at()?,
         };
         let (repository, tree, named) = (&plan.repository, self.tree(), plan.writable().patterns());
         let scanner = |ignores| Scanner {

@@ -2,8 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, Metadata};
-use std::io;
-use std::os::unix::ffi::OsStrExt;
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
@@ -12,10 +11,12 @@ use anyhow::{Context, Result};
 use bstr::{BString, ByteSlice};
 use rayon::prelude::*;
 
-use super::drift;
+use super::{drift, repoint};
 use crate::os::files::{self, Stamp};
 
-const MAX_REPOINTED_BYTES: u64 = 1 << 20;
+const MAX_REPOINTED_BYTES: u64 = 64 << 20;
+/// A file with a NUL this near its start is no text.
+const SNIFFED_BYTES: u64 = 1024;
 const DIRECTORY_MODE: u32 = 0o755;
 
 /// For each file, its stamp and its copy's when they were last equal.
@@ -28,6 +29,10 @@ pub(super) struct Mirror<'a> {
     pub to: &'a Path,
     /// The copy is used at its own path, so what names the parent's must be re-pointed.
     pub moved: bool,
+    /// The sandbox's home directory.
+    pub home: &'a Path,
+    /// It is build output: any of its files may name the parent's path, and each must start unread.
+    pub is_build: bool,
     pub earlier: &'a Stamps,
 }
 
@@ -80,7 +85,10 @@ impl Mirror<'_> {
                     files::strip_attributes(&self.to.join(files::path_of(&path)));
                     directories.insert(path);
                 }
-                Some((false, pair)) if self.earlier.get(&path) == Some(&pair) => {
+                Some((false, pair))
+                    if self.earlier.get(&path) == Some(&pair)
+                        && !(self.is_build && copy.is_file() && copy.atime() != 0) =>
+                {
                     stamps.insert(path, pair);
                 }
                 _ => files::remove_any(&self.to.join(files::path_of(&path)))?,
@@ -148,41 +156,34 @@ impl Mirror<'_> {
         }
         // This clones where the filesystem can.
         fs::copy(source, target)?;
-        if self.moved && file.len() < MAX_REPOINTED_BYTES && may_name_the_project(source) {
-            let text = fs::read(target)?;
-            let repointed = repoint(&text, self.from, self.to);
-            if repointed != text && !text.contains(&0) {
-                fs::remove_file(target)?;
-                fs::write(target, repointed)?;
-                return fs::set_permissions(target, file.permissions()).map(|()| false);
-            }
+        let edited = self.edited(source, file)?;
+        if let Some(text) = &edited {
+            files::recreate(target)?.write_all(text)?;
+            fs::set_permissions(target, file.permissions())?;
         }
-        // Sources are touched afterwards, by a coarser clock, and must come out newer.
+        // Sources are dated afterwards, and must come out newer.
         let latest = SystemTime::now() - Duration::from_secs(1);
-        File::open(target)?.set_modified(file.modified()?.min(latest)).map(|()| true)
+        files::date_unread(target, file.modified()?.min(latest)).map(|()| edited.is_none())
     }
-}
 
-/// Launchers, and what points an editable install at its source.
-fn may_name_the_project(file: &Path) -> bool {
-    let name = file.file_name().unwrap_or_default().to_string_lossy();
-    file.parent().is_some_and(|it| it.ends_with("bin") || it.ends_with(".bin"))
-        || name.contains("editable")
-        || [".pth", ".egg-link", "pyvenv.cfg"].iter().any(|ending| name.ends_with(ending))
-}
-
-/// Replaces the path `from`, but not `/app` in `/apply` or in `lib/app`.
-fn repoint(text: &[u8], from: &Path, to: &Path) -> Vec<u8> {
-    let (from, to) = (from.as_os_str().as_bytes(), to.as_os_str().as_bytes());
-    let is_of_name = |byte: Option<&u8>| {
-        byte.is_some_and(|it| it.is_ascii_alphanumeric() || !it.is_ascii() || b"._-}".contains(it))
-    };
-    let (mut repointed, mut done) = (Vec::new(), 0);
-    for at in text.find_iter(from) {
-        if !is_of_name(text[..at].last()) && !is_of_name(text.get(at + from.len())) {
-            repointed.extend([&text[done..at], to].concat());
-            done = at + from.len();
+    /// The text that the copy must have, if not that of `source`.
+    fn edited(&self, source: &Path, file: &Metadata) -> io::Result<Option<Vec<u8>>> {
+        let rewrite = repoint::rewrite_for(source);
+        let is_repointed = self.moved && (self.is_build || repoint::may_name_the_project(source));
+        if !(is_repointed || rewrite.is_some()) || file.len() > MAX_REPOINTED_BYTES {
+            return Ok(None);
         }
+        let (mut opened, mut text) = (File::open(source)?, Vec::new());
+        (&mut opened).take(SNIFFED_BYTES).read_to_end(&mut text)?;
+        if text.contains(&0) {
+            return Ok(None);
+        }
+        opened.read_to_end(&mut text)?;
+        let mut edited =
+            repoint::repoint(&text, self.from, if self.moved { self.to } else { self.from });
+        if let Some(rewrite) = rewrite {
+            edited = repoint::rewrite(&edited, rewrite, self.home);
+        }
+        Ok((edited != text && !text.contains(&0)).then_some(edited))
     }
-    [&repointed, &text[done..]].concat()
 }

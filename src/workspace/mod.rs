@@ -2,17 +2,24 @@
 
 mod borrow;
 mod capture;
+mod cargo;
 mod drift;
 mod frozen;
+pub mod history;
 mod ignored;
+mod layout;
 mod ledger;
 mod mirror;
 mod objects;
 mod pool;
 mod provision;
+mod recognise;
+mod repoint;
 mod scan;
 mod scope;
+mod setup;
 mod snapshot;
+mod stale;
 mod submodules;
 mod supply;
 mod surveyor;
@@ -20,14 +27,17 @@ mod wanted;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use anyhow::Result;
 
 pub use borrow::Loan;
 pub use capture::Captured;
 pub use frozen::outside_copy;
+pub use repoint::repoint;
 pub use scope::PROTECTED;
 pub use snapshot::Survey;
+pub use stale::StaleBuild;
 pub use supply::{Lease, Order, Purpose, await_returns};
 pub use surveyor::Surveyor;
 pub use wanted::Origin;
@@ -41,7 +51,8 @@ pub const MARKER: &str = "OFFSHOOT_WORKSPACE";
 /// A temporary directory that holds one worktree and the private directories around it.
 ///
 /// Its owner holds a lock on the directory, which keeps clean-up away.
-pub struct Workspace(pub PathBuf, Option<File>);
+/// The last field remembers where in it the tree is.
+pub struct Workspace(pub PathBuf, Option<File>, OnceLock<PathBuf>);
 
 /// The name is short because Unix socket paths under `tmp` may be only 107 bytes.
 fn new_name() -> std::io::Result<String> {
@@ -64,7 +75,11 @@ impl Workspace {
     fn claim(directory: &Path) -> Result<Option<Self>> {
         let lock = files::if_present(File::open(directory).and_then(files::locked_if_free))?;
         let lock = lock.flatten().filter(|_| directory.exists());
-        Ok(lock.map(|lock| Self(directory.to_owned(), Some(lock))))
+        Ok(lock.map(|lock| Self::locked(directory, lock)))
+    }
+
+    fn locked(directory: &Path, lock: File) -> Self {
+        Self(directory.to_owned(), Some(lock), OnceLock::new())
     }
 
     /// Takes over, one at a time, the workspaces whose owners have gone.
@@ -79,7 +94,7 @@ impl Workspace {
 
     /// With a [`lower`](Self::lower) layer, it holds only what the child changed.
     pub fn tree(&self) -> PathBuf {
-        self.0.join("tree")
+        self.0.join(self.2.get_or_init(|| self.0.join("tree").read_link().unwrap_or("tree".into())))
     }
 
     pub fn home(&self) -> PathBuf {
@@ -87,7 +102,8 @@ impl Workspace {
     }
 
     pub fn tmp(&self) -> PathBuf {
-        self.0.join("tmp")
+        let inside = self.0.join("tmp");
+        inside.read_link().unwrap_or(inside)
     }
 
     /// What Offshoot writes and the child only reads: its login and its backend's settings.
@@ -107,7 +123,7 @@ impl Workspace {
 
     /// The shared worktree that this one is an overlay on, if it is one.
     pub fn lower(&self) -> Option<Self> {
-        self.0.join("lower").read_link().ok().map(|it| Self(it, None))
+        self.0.join("lower").read_link().ok().map(|it| Self::from(it.as_path()))
     }
 
     /// The kernel's scratch directory for that overlay.
@@ -134,8 +150,24 @@ impl Workspace {
         Ok(files::load(&self.loans_file())?.unwrap_or_default())
     }
 
+    /// When the last borrowed file had been written.
+    fn lent_at(&self) -> Result<(i64, i64)> {
+        let record = files::if_present(self.loans_file().metadata())?;
+        Ok(record.map(|it| files::Stamp::from(&it).changed).unwrap_or_default())
+    }
+
     pub fn origin(&self) -> Result<Origin> {
-        Ok(postcard::from_bytes(&std::fs::read(self.0.join("origin"))?)?)
+        let file = self.lower().as_ref().unwrap_or(self).0.join("origin");
+        Ok(postcard::from_bytes(&std::fs::read(file)?)?)
+    }
+
+    /// The directories of objects that its repository borrows.
+    pub fn history_layers(&self) -> Result<Vec<PathBuf>> {
+        Ok(files::load(&self.layers_file())?.unwrap_or_default())
+    }
+
+    fn layers_file(&self) -> PathBuf {
+        self.0.join("layers")
     }
 
     /// Returns once nothing runs here. Only for a workspace whose owner has died.
@@ -148,7 +180,7 @@ impl Workspace {
     }
 
     pub fn remove(&self) {
-        if let Err(error) = files::remove_tree(&self.0) {
+        if let Err(error) = self.remove_tmp().and(files::remove_tree(&self.0)) {
             tracing::warn!("cannot remove {}: {error}", self.0.display());
         }
     }
@@ -160,6 +192,6 @@ impl Workspace {
 
 impl From<&Path> for Workspace {
     fn from(directory: &Path) -> Self {
-        Self(directory.to_owned(), None)
+        Self(directory.to_owned(), None, OnceLock::new())
     }
 }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::ledger::Ledger;
-use super::{Order, Workspace};
+use super::{Order, Workspace, layout};
 use crate::git::Conversion;
 use crate::os::{self, files};
 use crate::store::{Home, digest};
@@ -18,8 +18,11 @@ use crate::store::{Home, digest};
 const FEWEST_FILES: usize = 100;
 const MOST_WORKTREES: usize = 16;
 
+/// Raised whenever what stays with a worktree changes its form, so that older pools go unused.
+const FORMAT: u32 = 2;
+
 /// What stays with a worktree. Everything else in a workspace is its child's.
-const KEPT: [&str; 5] = ["tree", "ledger", "lent", "loans", "origin"];
+const KEPT: [&str; 6] = ["tree", layout::ROOT, "ledger", "lent", "loans", "origin"];
 
 /// Names the snapshot that a worktree is ready to be shared as.
 const SHARED_AS: &str = "shared-as";
@@ -34,15 +37,7 @@ impl Pool {
         let rights = (!plan.rights.reads_everything()).then_some(&plan.rights);
         // Borrowed files name the tree by the path at which it is seen.
         let is_mounted = plan.confinement.mechanism.has_mounts();
-        // Another version may keep its ledgers in another form.
-        let key = (
-            &plan.repository,
-            whitelist,
-            rights,
-            conversion,
-            is_mounted,
-            env!("CARGO_PKG_VERSION"),
-        );
+        let key = (&plan.repository, whitelist, rights, conversion, is_mounted, FORMAT);
         Ok(Self(area.join("pool").join(digest(serde_json::to_vec(&key)?))))
     }
 
@@ -82,6 +77,7 @@ impl Pool {
 
     /// Puts a clean worktree in.
     pub fn put(&self, workspace: &mut Workspace) -> Result<()> {
+        workspace.remove_tmp()?;
         let mut others =
             files::children(&workspace.0).filter(|path| !KEPT.iter().any(|it| path.ends_with(it)));
         others.try_for_each(|path| files::remove_any(&path))?;
@@ -107,7 +103,7 @@ impl Pool {
         };
         files::children(&self.0).filter(is_ready).find_map(|directory| {
             let lock = File::open(&directory).ok().filter(|it| it.try_lock_shared().is_ok())?;
-            Some(Workspace(directory, Some(lock)))
+            Some(Workspace::locked(&directory, lock))
         })
     }
 }

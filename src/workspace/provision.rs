@@ -4,25 +4,22 @@ use std::collections::HashSet;
 use std::fs::{self, Permissions};
 use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use bstr::{BString, ByteSlice};
 use rayon::prelude::*;
 
-use super::drift::Drift;
+use super::drift::{self, Drift};
 use super::ledger::Ledger;
+use super::supply::Basis;
 use super::{Order, Origin, Workspace, borrow, objects};
 use crate::git::{self, Edits, Entry, Kind, Links, Listing, Oid, PrivateFile, Repository};
 use crate::os::files::{self, Stamp};
 
 impl Workspace {
     /// Fills the tree, which holds exactly what `ledger` says.
-    pub(super) fn fill(
-        &self,
-        mut ledger: Ledger,
-        order: &Order,
-        conversion: &git::Conversion,
-    ) -> Result<Ledger> {
+    pub(super) fn fill(&self, mut ledger: Ledger, order: &Order, basis: &Basis) -> Result<Ledger> {
         let (repository, tree) = (&order.plan.repository, self.tree());
         fs::create_dir_all(&tree)?;
         if ledger.commit.is_none() {
@@ -38,8 +35,7 @@ impl Workspace {
         }
         let stale = ledger.files.apply(edits);
 
-        let mut origin = Origin::of(order, &ledger);
-        let wanted = origin.wanted(order)?;
+        let (mut origin, wanted) = Origin::of(order, &ledger, &basis.ignored)?;
         let unwanted =
             ledger.borrowed.iter().filter(|path| !wanted.iter().any(|it| it.path == **path));
         unwanted.chain(&stale).try_for_each(|path| self.delete(path))?;
@@ -48,11 +44,13 @@ impl Workspace {
         files::recreate(&self.0.join("origin"))?.write_all(&postcard::to_stdvec(&origin)?)?;
         if lent.has_build_output {
             // Build tools go by time. With every source newer than any artifact, they rebuild the
-            // project's own code from this tree, whatever the parent built it from.
+            // project's own code from this tree, whatever the parent built it from. With one time
+            // for all, they make no tracked file again that the parent would leave alone.
+            let time = SystemTime::now() - Duration::from_millis(100);
             let written: Vec<_> =
                 ledger.files.each_mut().filter(|it| it.1.stamp.is_some()).collect();
             written.into_par_iter().try_for_each(|(path, held)| {
-                files::touch(&self.file(path))?;
+                files::date_unread(&self.file(path), time)?;
                 held.stamp = Some(Stamp::from(&self.file(path).symlink_metadata()?));
                 std::io::Result::Ok(())
             })?;
@@ -63,14 +61,28 @@ impl Workspace {
             path,
             entry: &it.entry,
             stamp: it.stamp.as_ref(),
-            is_filtered: it.is_filtered,
+            is_assumed_unchanged: it.is_filtered,
         });
-        let source = objects::source(self, order, ledger.files.len());
         let (given, at) = (given.collect::<Vec<_>>(), tree.join(".git"));
-        let (created, sealed) = rayon::join(
-            || git::create_private_repository(repository, &given, conversion, source, &at),
-            || ledger.seal(&self.0),
-        );
+        let Basis { conversion, history, tag, .. } = basis;
+        let create = || match history {
+            Some(history) => {
+                files::save(&self.layers_file(), &history.layers)?;
+                git::create_replica(repository, history, order.snapshot, &given, conversion, &at)
+            }
+            None => {
+                let source = objects::source(self, order, given.len());
+                git::create_private_repository(
+                    repository,
+                    &given,
+                    conversion,
+                    source,
+                    tag.as_deref(),
+                    &at,
+                )
+            }
+        };
+        let (created, sealed) = rayon::join(create, || ledger.seal(&self.0));
         created.and(sealed).map(|()| ledger)
     }
 
@@ -85,10 +97,19 @@ impl Workspace {
             .directories
             .iter()
             .try_for_each(|path| fs::set_permissions(self.file(path), usual()))?;
-        let strays =
-            drift.strays.iter().map(|it| &it.0).filter(|path| !ledger.borrowed.contains(path));
+        let mut strays = drift.strays;
+        while let Some((path, file)) = strays.pop() {
+            let inside = [&path, &b"/"[..]].concat();
+            if file.is_dir() && ledger.borrowed.iter().any(|it| it.starts_with(&inside)) {
+                fs::set_permissions(self.file(&path), usual())?;
+                files::strip_attributes(&self.file(&path));
+                strays.extend(drift::entries(&tree, &inside)?);
+            } else if !ledger.borrowed.contains(&path) {
+                files::remove_any(&self.file(&path))?;
+            }
+        }
         let touched = drift.touched.iter().map(|it| &it.0);
-        strays.chain(touched.clone()).try_for_each(|path| files::remove_any(&self.file(path)))?;
+        touched.clone().try_for_each(|path| files::remove_any(&self.file(path)))?;
         touched.chain(&drift.missing).for_each(|path| ledger.files.unstamp(path));
         // On a file they show in its stamp.
         let directories: HashSet<_> =
@@ -98,7 +119,11 @@ impl Workspace {
         ledger.seal(&self.0)
     }
 
-    fn write_unstamped(&self, repository: &Repository, ledger: &mut Ledger) -> Result<()> {
+    pub(super) fn write_unstamped(
+        &self,
+        repository: &Repository,
+        ledger: &mut Ledger,
+    ) -> Result<()> {
         let annexed = ledger.commit.as_ref().filter(|_| ledger.has_annex);
         let submodules = annexed.map(|it| repository.listing(it)).transpose()?.unwrap_or_default();
         let has_attributes = ledger.files.paths().any(|path| is_named(path, ".gitattributes"));
@@ -145,12 +170,7 @@ impl Workspace {
 
     /// Puts a child's work from earlier runs back. The ledger does not list it, so capture finds it
     /// as it finds any change.
-    pub(super) fn restore_work(
-        &self,
-        repository: &Repository,
-        snapshot: &Oid,
-        work: &Oid,
-    ) -> Result<()> {
+    pub fn restore_work(&self, repository: &Repository, snapshot: &Oid, work: &Oid) -> Result<()> {
         let mut differences = repository.differences(snapshot, work)?;
         // Files that it wrote inside a submodule stand in the submodule's place in `work`.
         let is_submodule =

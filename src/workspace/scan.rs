@@ -26,6 +26,8 @@ pub(super) struct Scan {
 /// The git-ignored paths that were copied in, and the time at which that was over.
 pub(super) struct Borrowed {
     pub paths: Vec<BString>,
+    /// Those of them that hold installed packages.
+    pub dependencies: Vec<BString>,
     pub since: (i64, i64),
 }
 
@@ -85,6 +87,9 @@ impl Scanner<'_> {
         if let Some(loan) = self.borrowed.paths.iter().find(|it| holds(it, path)) {
             return Ok(self.is_work_on_loan(loan, path, file, scan));
         }
+        if file.is_dir() && self.borrowed.paths.iter().any(|it| holds(path, it)) {
+            return Ok(true);
+        }
         let spells = |pattern: &String| {
             let (pattern, is_literal) =
                 (pattern.trim_start_matches("./").trim_end_matches(['*', '/']), |it: &str| {
@@ -125,8 +130,9 @@ impl Scanner<'_> {
             holds(loan, start) && (holds(start, path) || holds(path, start))
         });
         if file.is_dir() {
-            let is_filled_by_tools =
-                path.split_str("/").any(is_generated) || path.ends_with(b"/__pycache__");
+            let is_filled_by_tools = self.borrowed.dependencies.contains(path)
+                || path.split_str("/").any(is_generated)
+                || path.ends_with(b"/__pycache__");
             return is_spelled || !is_filled_by_tools;
         }
         let is_changed = Stamp::from(file).changed > self.borrowed.since;

@@ -6,33 +6,44 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 use std::thread::JoinHandle;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use super::ledger::Ledger;
 use super::pool::Pool;
-use super::{Workspace, objects};
-use crate::git::{Conversion, Oid, Repository};
+use super::{Workspace, history, objects};
+use crate::git::{Conversion, History, Oid, Repository};
 use crate::os::files;
 use crate::os::socket::Service;
-use crate::request::{Inherit, Plan};
+use crate::request::{Globs, Inherit, Plan};
 use crate::store::Home;
 
 pub struct Order<'a> {
     pub plan: &'a Plan,
     pub snapshot: &'a Oid,
-    pub purpose: Purpose<'a>,
+    pub purpose: Purpose,
 }
 
-pub enum Purpose<'a> {
-    /// The whitelisted files, and the child's `work` from earlier runs on top.
-    Child { work: Option<&'a Oid> },
-    /// Everything that the caller may read.
+pub enum Purpose {
+    /// The whitelisted files. `is_prepared` if Offshoot writes more into them before the child starts.
+    Child { is_prepared: bool },
+    /// Everything that the caller may read, and its history.
     Commands,
 }
 
 impl Order<'_> {
     pub(super) fn is_whole_tree(&self) -> bool {
         matches!(self.purpose, Purpose::Commands) || self.plan.files.is_everything()
+    }
+
+    /// Builds, bundles and caches hold the code that they were made from, so they come only with
+    /// the whole tree. A child's own child has no more than its parent.
+    pub(super) fn may_hold_any_code(&self) -> bool {
+        self.is_whole_tree() && self.plan.rights.readable_within.iter().all(Globs::is_everything)
+    }
+
+    /// The parent's ignored paths, if any may be lent unasked.
+    pub(super) fn ignored_paths(&self) -> Result<Vec<String>> {
+        if self.may_hold_any_code() { self.plan.repository.ignored_paths() } else { Ok(Vec::new()) }
     }
 
     pub(super) fn shows(&self, path: &[u8]) -> bool {
@@ -46,10 +57,39 @@ impl Order<'_> {
 
     /// In an overlay a directory cannot be renamed, so only a child that changes nothing gets one.
     fn can_share(&self) -> bool {
-        matches!(self.purpose, Purpose::Child { work: None })
+        matches!(self.purpose, Purpose::Child { is_prepared: false })
             && self.plan.writable().is_empty()
             && self.plan.confinement.mechanism.has_overlays()
             && !self.wants_history()
+    }
+}
+
+/// What filling a worktree needs to know of the parent's repository, beside the snapshot.
+pub(super) struct Basis {
+    pub conversion: Conversion,
+    pub ignored: Vec<String>,
+    /// For checks.
+    pub history: Option<History>,
+    /// For a child with the whole tree and no history: the tag that names the project's version.
+    pub tag: Option<String>,
+}
+
+impl Basis {
+    fn gather(home: &Home, order: &Order) -> Result<Self> {
+        let Order { plan, snapshot, purpose } = order;
+        let has_history = matches!(purpose, Purpose::Commands) && plan.rights.reads_history();
+        let has_tag = !has_history && order.may_hold_any_code() && !order.wants_history();
+        // Each of these waits for a process, so they are not left to a pool as small as the machine.
+        std::thread::scope(|scope| {
+            let ignored = scope.spawn(|| order.ignored_paths());
+            let conversion = scope.spawn(|| plan.repository.conversion());
+            let history = has_history.then(|| history::prepare(home, plan)).transpose()?;
+            let tag = has_tag.then(|| plan.repository.nearest_tag(snapshot)).transpose()?.flatten();
+            let panicked = |_| anyhow!("asking git panicked");
+            let (ignored, conversion) =
+                (ignored.join().map_err(panicked)??, conversion.join().map_err(panicked)??);
+            Ok(Self { conversion, ignored, history, tag })
+        })
     }
 }
 
@@ -74,23 +114,24 @@ impl Deref for Lease {
 impl Lease {
     pub fn obtain(home: &Home, order: &Order) -> Result<Self> {
         let repository = &order.plan.repository;
-        let (area, conversion) =
-            (home.area(order.plan.confinement.mechanism.has_mounts()), repository.conversion()?);
-        let pool = Pool::of(&area, order, &conversion)?;
+        let has_mounts = order.plan.confinement.mechanism.has_mounts();
+        let (area, basis) = (home.area(has_mounts), Basis::gather(home, order)?);
+        let pool = Pool::of(&area, order, &basis.conversion)?;
         let (workspace, lower) = if order.can_share() {
-            shared(&area, &pool, order, &conversion)?
+            shared(&area, &pool, order, &basis)?
         } else {
             let used = pool.turn().and_then(|_turn| pool.take(&area))?;
-            (filled(&area, used, order, &conversion)?.0, None)
+            (filled(&area, used, order, &basis)?.0, None)
         };
         let furnish = || {
-            [workspace.home(), workspace.tmp(), workspace.login()]
+            [workspace.home(), workspace.login()]
                 .iter()
                 .try_for_each(|it| files::create_private_dir(it))?;
-            files::save(&workspace.snapshot_file(), order.snapshot)?;
-            if let Purpose::Child { work: Some(work) } = order.purpose {
-                workspace.restore_work(repository, order.snapshot, work)?;
+            match has_mounts {
+                true => files::create_private_dir(&workspace.tmp())?,
+                false => workspace.create_short_tmp()?,
             }
+            files::save(&workspace.snapshot_file(), order.snapshot)?;
             if order.wants_history() {
                 repository.share_history(order.snapshot, &workspace.tree().join(".git"))?;
             }
@@ -142,15 +183,20 @@ fn filled(
     area: &Path,
     used: Option<(Workspace, Ledger)>,
     order: &Order,
-    conversion: &Conversion,
+    basis: &Basis,
 ) -> Result<(Workspace, Ledger)> {
     let fill = |(workspace, ledger): (Workspace, Ledger)| {
-        let ledger =
-            workspace.fill(ledger, order, conversion).inspect_err(|_| workspace.remove())?;
+        let ledger = workspace.fill(ledger, order, basis).inspect_err(|_| workspace.remove())?;
         anyhow::Ok((workspace, ledger))
     };
-    used.and_then(|it| fill(it).ok())
-        .map_or_else(|| fill((Workspace::create(area)?, Ledger::default())), Ok)
+    if let Some(filled) = used.and_then(|it| fill(it).ok()) {
+        return Ok(filled);
+    }
+    let workspace = Workspace::create(area)?;
+    if !order.plan.confinement.mechanism.has_mounts() {
+        workspace.nest_tree(&order.plan.repository.root)?;
+    }
+    fill((workspace, Ledger::default()))
 }
 
 /// An overlay and the worktree under it, or a plain workspace if the tree is too small to share.
@@ -158,20 +204,21 @@ fn shared(
     area: &Path,
     pool: &Pool,
     order: &Order,
-    conversion: &Conversion,
+    basis: &Basis,
 ) -> Result<(Workspace, Option<Workspace>)> {
     let (repository, snapshot) = (&order.plan.repository, order.snapshot);
     let (tree, annex) =
         rayon::join(|| repository.tree_of(snapshot), || repository.annex_of(snapshot));
     // The private repository names the program that fetches its objects.
     let (plan, program) = (order.plan, std::env::current_exe().ok());
+    let named = (&plan.ignored, &plan.project.ignored);
     let identity =
-        serde_json::to_string(&(tree?, annex?, &plan.ignored, plan.warm_bytes, program))?;
+        serde_json::to_string(&(tree?, annex?, named, plan.warm_bytes, &basis.tag, program))?;
     // Siblings wait here for the first of them, and then join it.
     let _turn = pool.turn()?;
     let lower = match pool.join(&identity, order) {
         Some(lower) => lower,
-        None => match filled(area, pool.take(area)?, order, conversion)? {
+        None => match filled(area, pool.take(area)?, order, basis)? {
             (workspace, ledger) if pool.wants(&ledger) => pool.publish(workspace, &identity)?,
             (workspace, _) => return Ok((workspace, None)),
         },

@@ -38,9 +38,12 @@ pub fn prepare(program: &Path, stage: &Stage) -> Result<(Launch, Box<dyn Dialogu
     let of_role = plan.role.iter().flat_map(|role| &role.denied_tools);
     let others = of_role.chain(&plan.rights.denied_tools);
     let others = others.filter(|it| it.contains('(') || it.starts_with("mcp__")).cloned();
+    let for_builds = workspace.loans()?.into_iter().filter(|it| it.is_for_builds_only);
+    let unread = for_builds.map(|it| format!("Read(/{}/**)", stage.tree.join(it.path).display()));
+    let denied: Vec<_> = commands.chain(others).chain(unread).collect();
     settings.insert(
         "permissions".into(),
-        json!({ "deny": commands.chain(others).collect::<Vec<_>>() }),
+        json!({ "deny": denied, "additionalDirectories": [stage.tree] }),
     );
     if login.files.contains_key(account::KEY_FILE) {
         settings
@@ -81,6 +84,15 @@ pub fn prepare(program: &Path, stage: &Stage) -> Result<(Launch, Box<dyn Dialogu
     }
 
     SWITCHES.split(' ').for_each(|name| launch.set(name, "1"));
+    if !stage.variables.is_empty() {
+        // The CLI's shell reads this before each command.
+        let export = |(name, value): (&String, &String)| {
+            anyhow::Ok(format!("export {name}={}\n", shlex::try_quote(value)?))
+        };
+        let file = workspace.login().join("variables.sh");
+        files::replace(&file, stage.variables.iter().map(export).collect::<Result<String>>()?)?;
+        launch.set("CLAUDE_ENV_FILE", file);
+    }
     launch.set("CLAUDE_CONFIG_DIR", workspace.home().join(DIRECTORY));
     launch.set("CLAUDE_SECURESTORAGE_CONFIG_DIR", workspace.login());
     launch.set("CLAUDE_CODE_TMPDIR", stage.plan.confinement.mechanism.tmp_as_seen(workspace));

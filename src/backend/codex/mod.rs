@@ -25,6 +25,8 @@ const DISABLED_FEATURES: &str =
 pub fn prepare(program: &Path, stage: &Stage) -> Result<(Launch, Box<dyn Dialogue>)> {
     let directory = stage.workspace.home().join(DIRECTORY);
     let features: Value = DISABLED_FEATURES.split(' ').map(|name| (name, false)).collect();
+    let untrusted = |it: &Path| (it.display().to_string(), json!({ "trust_level": "untrusted" }));
+    let projects: Value = [stage.tree, stage.directory].into_iter().map(untrusted).collect();
     let mut config = json!({
         // Offshoot's sandbox is around it. Codex's own would also drop from the events any
         // command whose failure looks like a denial.
@@ -33,7 +35,8 @@ pub fn prepare(program: &Path, stage: &Stage) -> Result<(Launch, Box<dyn Dialogu
         // A login shell would reset PATH.
         "allow_login_shell": false,
         "project_doc_max_bytes": 0,
-        "projects": { stage.directory.to_string_lossy(): { "trust_level": "untrusted" } },
+        "projects": projects,
+        "shell_environment_policy": { "set": stage.variables },
         "web_search": if stage.plan.role.as_ref().is_some_and(|it| it.searches_web) { "live" } else { "disabled" },
         "mcp_servers": stage.servers.iter().map(|(name, link)| (name, server(link))).collect::<Value>(),
         "check_for_update_on_startup": false,

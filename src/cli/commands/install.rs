@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use serde_json::json;
 
 use crate::cli::exit::Exit;
-use crate::cli::screen::{self, BOLD, DIM, GOOD, PLAIN, Screen};
+use crate::cli::screen::{self, BOLD, DIM, GOOD, PLAIN, Screen, ask};
 use crate::cli::session::Session;
 use crate::git::Repository;
 use crate::install::{self, Change, Direction, Edit, Host, Scope, Server};
@@ -178,19 +178,4 @@ fn describe(changes: &[Change]) -> Screen {
     }
     screen.line(PLAIN, if changes.is_empty() { "Nothing to change." } else { "" });
     screen
-}
-
-fn ask(question: &str, usual: bool) -> Result<bool> {
-    loop {
-        let choices = if usual { " [Y/n] " } else { " [y/N] " };
-        Screen::default().put(BOLD, question).put(DIM, choices).remark();
-        let mut answer = String::new();
-        let has_ended = std::io::stdin().read_line(&mut answer)? == 0;
-        match answer.trim().to_lowercase().as_str() {
-            "" => return Ok(usual && !has_ended),
-            "y" | "yes" => return Ok(true),
-            "n" | "no" => return Ok(false),
-            _ => {}
-        }
-    }
 }

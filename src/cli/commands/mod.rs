@@ -6,6 +6,7 @@ pub mod completions;
 pub mod diff;
 pub mod doctor;
 pub mod gc;
+pub mod init;
 pub mod install;
 pub mod lint;
 pub mod logs;

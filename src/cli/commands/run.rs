@@ -22,9 +22,13 @@ pub struct RunArgs {
     /// What to do, or - to read it from standard input. For the shell backend, a script
     task: String,
 
-    /// A command that Offshoot runs on the result, for the verdict
+    /// A command that Offshoot runs on the result, for the verdict [default: the project's]
     #[arg(short, long, value_name = "COMMAND")]
     check: Vec<String>,
+
+    /// Leave out the project's default checks
+    #[arg(long, conflicts_with = "check")]
+    no_checks: bool,
 
     /// Limit each check's running time [default: 600]
     #[arg(long, value_name = "N")]
@@ -144,7 +148,7 @@ fn request(mut args: RunArgs, agents: &Agents) -> Result<SpawnArgs> {
         "fork": args.fork.as_deref().unwrap_or("fresh"),
         "inputs": inputs,
         "write": (args.read_only || !args.write.is_empty()).then_some(args.write),
-        "checks": args.check,
+        "checks": (args.no_checks || !args.check.is_empty()).then_some(args.check),
         "output_schema": schema.transpose()?,
         "role": args.role,
         "from": args.from.map(|child| agents.resolve(&child)).transpose()?,

@@ -66,7 +66,15 @@ impl Call {
 
     /// The transcript is asked first, since a native subagent may be in a worktree of its own.
     pub fn directory(&self) -> Option<PathBuf> {
-        let row = self.place().map_or_else(session_record, |(_, row)| row.clone());
+        // Where none is kept, the wait for its row would be in vain.
+        let is_kept = match text_of(&session_record()["sessionId"]) {
+            Some(id) => projects().any(|it| it.join(format!("{id}.jsonl")).exists()),
+            None => projects().next().is_some(),
+        };
+        let row = is_kept
+            .then(|| self.place())
+            .flatten()
+            .map_or_else(session_record, |(_, row)| row.clone());
         row["cwd"].as_str().map(PathBuf::from)
     }
 
@@ -177,11 +185,14 @@ fn option_values(option: &str) -> Vec<String> {
     values
 }
 
+fn projects() -> impl Iterator<Item = PathBuf> {
+    files::children(&directory().join("projects"))
+}
+
 /// Every conversation and native subagent, with when it was last written.
 fn transcripts() -> Vec<(SystemTime, PathBuf)> {
     let is_transcript = |path: &PathBuf| path.extension().is_some_and(|it| it == "jsonl");
-    let entries =
-        files::children(&directory().join("projects")).flat_map(|it| files::children(&it));
+    let entries = projects().flat_map(|it| files::children(&it));
     let (sessions, others): (Vec<_>, Vec<_>) = entries.partition(is_transcript);
     let subagents =
         others.iter().flat_map(|it| files::children(&it.join("subagents"))).filter(is_transcript);

@@ -59,6 +59,7 @@ pub fn rights(started_in: &Path, repository: &Repository) -> Result<Rights> {
         }
     }
     rights.deny_reading(root, unreadable);
+    rights.spares_builds = true;
     rights.unwritable = patterns::within(root, &unwritable);
     Ok(rights)
 }

@@ -8,7 +8,7 @@ use libc::{AT_FDCWD, AT_SYMLINK_NOFOLLOW};
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
 
 use super::filter::SYS_FCHMODAT2;
-use super::notification::Call;
+use crate::sandbox::seccomp::Call;
 
 enum Change {
     Mode(u64),
@@ -33,7 +33,7 @@ pub fn change(call: &Call, writable: &[PathBuf]) -> io::Result<()> {
         libc::SYS_chown => (AT_FDCWD, a, 0, Change::Owner(b, c)),
         _ => (AT_FDCWD, a, AT_SYMLINK_NOFOLLOW, Change::Owner(b, c)),
     };
-    let path = if path == 0 { Vec::new() } else { call.read(path, libc::PATH_MAX as usize)? };
+    let path = if path == 0 { PathBuf::new() } else { call.path(path)? };
     let file = call.resolve(directory, &path, flags & AT_SYMLINK_NOFOLLOW == 0, writable)?;
     match change {
         Change::Mode(mode) => {

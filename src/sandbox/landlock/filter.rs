@@ -1,9 +1,10 @@
 //! The seccomp program: which system calls fail, and which go to the warden.
 
-use std::io;
-use std::os::fd::{FromRawFd, OwnedFd};
-
 use libc::{c_long, sock_filter};
+
+use crate::sandbox::seccomp::{
+    ALLOW, ASK_WARDEN, argument, fail, for_calls, masked, preamble, tracer, when,
+};
 
 pub const SYS_FCHMODAT2: c_long = 452;
 const SYS_SETXATTRAT: c_long = 463;
@@ -13,16 +14,17 @@ const SYS_FILE_SETATTR: c_long = 469;
 #[cfg(target_arch = "x86_64")]
 mod architecture {
     use libc::*;
-    pub const AUDIT: u32 = 0xC000_003E;
     pub const BROKERED: &[c_long] = &[SYS_chmod, SYS_chown, SYS_lchown];
     pub const OBSOLETE: &[c_long] = &[SYS_utime, SYS_utimes, SYS_futimesat];
+    /// Each call that opens a file, and the position of its flags.
+    pub const OPENING: &[(c_long, u32)] = &[(SYS_open, 1), (SYS_openat, 2)];
 }
 
 #[cfg(target_arch = "aarch64")]
 mod architecture {
-    pub const AUDIT: u32 = 0xC000_00B7;
     pub const BROKERED: &[libc::c_long] = &[];
     pub const OBSOLETE: &[libc::c_long] = &[];
+    pub const OPENING: &[(libc::c_long, u32)] = &[(libc::SYS_openat, 2)];
 }
 
 const BROKERED: &[c_long] = &[
@@ -53,110 +55,70 @@ const UNSUPPORTED: &[c_long] = &[
 const ABSENT: &[c_long] =
     &[libc::SYS_io_uring_setup, libc::SYS_keyctl, libc::SYS_add_key, libc::SYS_request_key];
 
-const fn instruction(code: u32, k: u32, jt: u8, jf: u8) -> sock_filter {
-    sock_filter { code: code as u16, jt, jf, k }
-}
-
-const fn load(offset: u32) -> sock_filter {
-    instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset, 0, 0)
-}
-
-const fn argument(position: u32) -> sock_filter {
-    load(16 + 8 * position)
-}
-
-const fn verdict(action: u32) -> sock_filter {
-    instruction(libc::BPF_RET, action, 0, 0)
-}
-
-const fn fail(errno: i32) -> sock_filter {
-    verdict(libc::SECCOMP_RET_ERRNO | errno as u32)
-}
-
-const ALLOW: sock_filter = verdict(libc::SECCOMP_RET_ALLOW);
-
-/// Runs `body` when the loaded value passes `test` against `operand`.
-fn when(test: u32, operand: impl TryInto<u32>, body: &[sock_filter]) -> Vec<sock_filter> {
-    let operand = operand.try_into().unwrap_or(u32::MAX);
-    [&[instruction(libc::BPF_JMP | test, operand, 0, body.len() as u8)], body].concat()
-}
-
-/// Streams can be judged at `connect`. Datagrams carry their own address, so there are none.
+/// Streams can be judged at `connect`. The warden makes or refuses every other socket.
 fn socket_rules() -> Vec<sock_filter> {
     use libc::*;
-    let kind = [argument(1), instruction(BPF_ALU | BPF_AND, 0xF, 0, 0)];
-    let refuse = [fail(EACCES)];
+    let kind = [argument(1), masked(0xF)];
+    let otherwise = [ASK_WARDEN];
     let tcp = [
         &[argument(2)],
         &*when(BPF_JEQ, 0, &[ALLOW]),
         &when(BPF_JEQ, IPPROTO_TCP, &[ALLOW]),
-        &refuse,
+        &otherwise,
     ];
-    let internet = [&kind[..], &when(BPF_JEQ, SOCK_STREAM, &tcp.concat()), &refuse].concat();
+    let internet = [&kind[..], &when(BPF_JEQ, SOCK_STREAM, &tcp.concat()), &otherwise].concat();
     let unix = [
         &kind[..],
         &when(BPF_JEQ, SOCK_STREAM, &[ALLOW]),
         &when(BPF_JEQ, SOCK_SEQPACKET, &[ALLOW]),
-        &refuse,
+        &otherwise,
     ];
-    let interfaces = [&[argument(2)], &*when(BPF_JEQ, NETLINK_ROUTE, &[ALLOW]), &refuse];
+    let interfaces = [&[argument(2)], &*when(BPF_JEQ, NETLINK_ROUTE, &[ALLOW]), &otherwise];
     [
         &[argument(0)],
         &*when(BPF_JEQ, AF_UNIX, &unix.concat()),
         &when(BPF_JEQ, AF_INET, &internet),
         &when(BPF_JEQ, AF_INET6, &internet),
         &when(BPF_JEQ, AF_NETLINK, &interfaces.concat()),
-        &refuse,
+        &otherwise,
     ]
     .concat()
 }
 
-fn program() -> Vec<sock_filter> {
+/// With `is_traced`, the calls that the tracer observes go to the warden too.
+pub fn program(is_traced: bool) -> Vec<sock_filter> {
     use libc::*;
-    // Another architecture's calls, x32's included, have other numbers.
-    let mut program = vec![
-        load(4),
-        instruction(BPF_JMP | BPF_JEQ, architecture::AUDIT, 1, 0),
-        fail(ENOSYS),
-        load(0),
-    ];
-    program.extend(when(BPF_JGE, 0x4000_0000, &[fail(ENOSYS)]));
+    let mut program = preamble(fail(ENOSYS));
     for (calls, action) in [
-        (BROKERED, verdict(SECCOMP_RET_USER_NOTIF)),
-        (architecture::BROKERED, verdict(SECCOMP_RET_USER_NOTIF)),
+        (BROKERED, ASK_WARDEN),
+        (architecture::BROKERED, ASK_WARDEN),
+        (if is_traced { tracer::CALLS } else { &[] }, ASK_WARDEN),
         (UNSUPPORTED, fail(EOPNOTSUPP)),
         (ABSENT, fail(ENOSYS)),
         (architecture::OBSOLETE, fail(ENOSYS)),
     ] {
-        program.extend(calls.iter().flat_map(|call| when(BPF_JEQ, *call, &[action])));
+        program.extend(for_calls(calls, action));
     }
     // Either end of a pair of datagram sockets can send to any other socket too.
     for call in [SYS_socket, SYS_socketpair] {
         program.extend(when(BPF_JEQ, call, &socket_rules()));
     }
     // TCP Fast Open connects without `connect`.
-    for (call, flags) in [(SYS_sendto, 3), (SYS_sendmsg, 2), (SYS_sendmmsg, 3)] {
-        let body =
-            [&[argument(flags)], &*when(BPF_JSET, MSG_FASTOPEN, &[fail(EOPNOTSUPP)]), &[ALLOW]];
-        program.extend(when(BPF_JEQ, call, &body.concat()));
+    let no_fast_open =
+        |flags| [&[argument(flags)], &*when(BPF_JSET, MSG_FASTOPEN, &[fail(EOPNOTSUPP)])].concat();
+    for (call, flags) in [(SYS_sendmsg, 2), (SYS_sendmmsg, 3)] {
+        program.extend(when(BPF_JEQ, call, &[no_fast_open(flags), vec![ALLOW]].concat()));
     }
+    let with_address = [&[argument(5)], &*when(BPF_JEQ, 0, &[ALLOW]), &[ASK_WARDEN]].concat();
+    program.extend(when(BPF_JEQ, SYS_sendto, &[no_fast_open(3), with_address].concat()));
+    // Terminals are opened with these flags, and little else is.
+    for (call, flags) in architecture::OPENING {
+        let kind = [argument(*flags), masked((O_ACCMODE | O_NOCTTY | O_CREAT) as u32)];
+        let body = [&kind[..], &when(BPF_JEQ, O_RDWR | O_NOCTTY, &[ASK_WARDEN]), &[ALLOW]];
+        program.extend(when(BPF_JEQ, *call, &body.concat()));
+    }
+    let for_peer = [&[argument(1)], &*when(BPF_JEQ, TIOCGPTPEER, &[ASK_WARDEN]), &[ALLOW]];
+    program.extend(when(BPF_JEQ, SYS_ioctl, &for_peer.concat()));
     program.push(ALLOW);
     program
-}
-
-/// Filters this thread and what it starts. Returns the descriptor on which brokered calls arrive.
-#[allow(unsafe_code)]
-pub fn install() -> io::Result<OwnedFd> {
-    let mut program = program();
-    let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr() };
-    // A signal must not restart a call that the warden has already carried out.
-    let flags =
-        libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
-    // SAFETY: the program outlives the call, and a result of 0 or more is a new descriptor.
-    unsafe {
-        match libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) {
-            -1 => Err(io::Error::last_os_error()),
-            listener => Ok(OwnedFd::from_raw_fd(listener as i32)),
-        }
-    }
 }

@@ -2,9 +2,10 @@
 //! Landlock does not see.
 
 mod attributes;
+mod datagrams;
 mod filter;
-mod notification;
 mod sockets;
+mod terminals;
 
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
@@ -17,11 +18,13 @@ use landlock::{
 };
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
-use self::notification::Listener;
+use self::datagrams::Datagrams;
 use self::sockets::Switchboard;
 use super::Mechanism;
 use super::policy::Policy;
 use super::proxy::Gate;
+use super::seccomp::{self, Listener, tracer};
+use super::trace::{Operation, Recorder};
 use crate::os::files;
 
 const NEWEST: ABI = ABI::V10;
@@ -40,29 +43,64 @@ pub fn start(
     mut command: Command,
     proxy_port: u16,
     gate: Arc<Gate>,
+    recorder: Arc<Recorder>,
 ) -> Result<Child> {
     // This process holds the user's environment, and for a moment has a thread in the sandbox.
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
-    let grants = grants(policy);
+    let (grants, is_traced, writable) = (grants(policy), policy.is_traced, policy.writable());
+    let switchboard = Arc::new(Switchboard::new(proxy_port, gate, writable.clone()));
+    // Starting the program may already wait for the warden, which must be listening by then.
+    let (sender, receiver) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        let recorder = is_traced.then_some(&*recorder);
+        receiver.recv().map(|it| serve(&Listener::new(it), &switchboard, &writable, recorder))
+    });
     // Both mechanisms bind only the thread that asks, and what it starts.
     let confined = std::thread::spawn(move || {
         restrict(grants)?;
-        let listener = filter::install().context("cannot install the seccomp filter")?;
-        anyhow::Ok((command.spawn()?, listener))
+        let listener = seccomp::install(filter::program(is_traced));
+        sender.send(listener.context("cannot install the seccomp filter")?)?;
+        Ok(command.spawn()?)
     });
-    let (child, listener) = confined.join().map_err(|_| anyhow!("confining panicked"))??;
-    let (listener, writable) = (Listener::new(listener), policy.writable());
-    let switchboard = Arc::new(Switchboard::new(proxy_port, gate, writable.to_vec()));
-    std::thread::spawn(move || {
-        while let Some(call) = listener.next() {
-            match call.number() {
-                libc::SYS_listen => switchboard.listen(call),
-                libc::SYS_connect => switchboard.connect(call),
-                _ => call.finish(attributes::change(&call, &writable)),
-            }
+    confined.join().map_err(|_| anyhow!("confining panicked"))?
+}
+
+/// Answers the calls that the filter holds, until no process is left.
+fn serve(
+    listener: &Listener,
+    switchboard: &Arc<Switchboard>,
+    writable: &[PathBuf],
+    recorder: Option<&Recorder>,
+) {
+    let mut datagrams = Datagrams::default();
+    let note = |operation| recorder.map(|it| it.note_operation(operation));
+    while let Some(call) = listener.next() {
+        if let Some(recorder) = recorder {
+            tracer::observe(&call, recorder);
         }
-    });
-    Ok(child)
+        let arguments = call.arguments();
+        match call.number() {
+            libc::SYS_listen => switchboard.listen(call),
+            libc::SYS_connect if datagrams.holds(&call) => call.finish(datagrams.connect(&call)),
+            libc::SYS_connect => switchboard.connect(call),
+            libc::SYS_sendto if datagrams.holds(&call) => {
+                call.answer(datagrams.send(&call).map(|sent| sent as i64))
+            }
+            // No socket of the child's can send to an address by itself.
+            libc::SYS_sendto => call.let_through(),
+            libc::SYS_socket if datagrams.create(&call) => drop(note(Operation::Datagram)),
+            libc::SYS_socket | libc::SYS_socketpair => {
+                note(Operation::Socket);
+                call.finish(Err(rustix::io::Errno::ACCESS.into()));
+            }
+            libc::SYS_ioctl => terminals::open_peer(&call),
+            libc::SYS_openat => terminals::open_by_name(&call, arguments[1], arguments[2]),
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_open => terminals::open_by_name(&call, arguments[0], arguments[1]),
+            number if tracer::CALLS.contains(&number) => call.let_through(),
+            _ => call.finish(attributes::change(&call, writable)),
+        }
+    }
 }
 
 fn grants(policy: &Policy) -> Vec<(PathBuf, BitFlags<AccessFs>)> {
@@ -75,12 +113,14 @@ fn grants(policy: &Policy) -> Vec<(PathBuf, BitFlags<AccessFs>)> {
     }
     let mut grants: Vec<_> = readable.into_iter().map(|path| (path, read)).collect();
     grants.extend(policy.writable().into_iter().map(|path| (path, AccessFs::from_all(NEWEST))));
-    let devices = ["null", "zero", "full", "random", "urandom"];
+    // The warden has left its session, so `tty` can only be a terminal that the child made.
+    let devices = ["null", "zero", "full", "random", "urandom", "ptmx", "tty"];
     grants
         .extend(devices.map(|name| {
             (Path::new("/dev").join(name), ReadFile | WriteFile | Truncate | IoctlDev)
         }));
-    grants.push(("/etc".into(), ReadDir.into()));
+    let listable = policy.listable.iter().cloned().chain(["/etc".into()]);
+    grants.extend(listable.map(|path| (path, ReadDir.into())));
     // POSIX semaphores live here. The directory cannot be listed.
     grants.push(("/dev/shm".into(), ReadFile | WriteFile | MakeReg | RemoveFile | Truncate));
     grants

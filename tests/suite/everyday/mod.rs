@@ -3,6 +3,7 @@
 mod commands;
 mod gemini;
 mod hosts;
+mod init;
 mod install;
 mod lint;
 mod page;

@@ -142,6 +142,22 @@ fn claude_in_a_linked_worktree_delegates_that_worktree() {
     assert_eq!(card["repo"], json!(world.repo.join(".claude/worktrees/side")));
 }
 
+#[test]
+#[ignore = "needs the npm tools"]
+fn claude_delegates_from_the_directory_that_its_shell_is_in() {
+    let world = World::new();
+    let model = model_for(Agent::Claude, &world);
+    Agent::Claude.register(&world);
+    let spawn = json!({
+        "task": "ls", "fork": "fresh", "backend": "shell", "inputs": {"files": ["**"]}, "wait": 60,
+    });
+    let steps = [Step::shell("cd src"), Step::offshoot("spawn_agent", spawn), Step::say("Done.")];
+    Agent::Claude.converse(&world, &model.script("host", steps));
+
+    let card = object_in(model.last_request("host").tool_results()[1]);
+    assert_eq!(card["summary"], "a.rs\nb.rs");
+}
+
 fn delegates_over(host: Agent, transport: &str, world: &World) {
     let model = model_for(host, world);
     let token = "a-token-for-this-test";

@@ -14,6 +14,7 @@ mod isolation;
 mod logins;
 mod projects;
 mod records;
+mod toolchains;
 mod workflows;
 
 use serde_json::{Value, json};

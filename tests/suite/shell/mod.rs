@@ -1,5 +1,6 @@
 //! The server end to end, with `shell` children. These need only Rust and git.
 
+mod caller;
 mod checks;
 mod cleanup;
 mod denials;

@@ -82,7 +82,7 @@ fn a_repository_with_no_commit_and_a_start_in_a_subdirectory_work() {
     world.sh("rm -rf .git; git init -q");
     let card = world
         .server_in("src")
-        .run(json!({"task": "ls; echo x > src/c.rs", "inputs": {"files": ["./src"]}}));
+        .run(json!({"task": "ls ..; echo x > c.rs", "inputs": {"files": ["./src"]}}));
     assert_eq!((&card["summary"], &card["changed"]), (&json!("src"), &json!(1)), "{card}");
 }
 

@@ -22,6 +22,13 @@ pub fn tools() -> PathBuf {
     tools
 }
 
+/// The directory that holds the pinned package and version managers.
+pub fn toolchains() -> PathBuf {
+    let programs = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/toolchains/bin");
+    assert!(programs.is_dir(), "{} is missing: scripts/test installs it", programs.display());
+    programs
+}
+
 /// One of the npm programs that are scripts, on the pinned Node.
 pub fn node_tool(world: &World, name: &str) -> Command {
     let mut command = world.program(tools().join(name));

@@ -1,0 +1,300 @@
+//! Reading a failed check's output for whether it blames a lack. The rules here are pure.
+//!
+//! Words alone decide nothing: the lack was observed, and the output only says whether the failure
+//! came of it or of something else.
+
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+
+use crate::text::ascii_pattern;
+use crate::toolchain;
+
+/// How far below a failed assertion its explanation may stand.
+const EXPLANATION_LINES: usize = 5;
+
+macro_rules! patterns {
+    ($($(#[$about:meta])* $name:ident = $pattern:expr;)*) => {
+        $($(#[$about])* static $name: LazyLock<Regex> = LazyLock::new(|| ascii_pattern(&$pattern));)*
+    };
+}
+
+patterns! {
+    /// Something went wrong.
+    FAILURE = r"(?i:\b(fail(ed|ures?|s)?|error|exception|traceback|panic(ked)?|fatal|not ok)\b)|\w(Error|Exception)\b|\bERRORS\b|✕|✗|✖|●|×";
+    /// A runner says that a test failed.
+    FAILED_TEST = r"\bFAIL(ED)?\b|\bnot ok\b|\b[1-9]\d* (tests? )?fail(ed|ing|ures?)\b|✕|✗|✖";
+    /// A test compared two things, and they differed.
+    ASSERTION = r"^\W*(E +)?(\w+\.)*(Assertion\w*(Error|Failure)|assert )|(?i:assertion .*failed|\bexpected\b.*\b(got|received|but|actual|to (be|equal))\b|\bgot\b.*\bwant\b)";
+    /// A compiler found fault with the code. What it then failed to make is no lack.
+    BROKEN_CODE = r"[:(]\d+([:,]\d+)?\)?:? (- )?(fatal )?error\b|^error\[E\d|SyntaxError|^\S+\.go:\d+:\d+: ";
+    /// The program says that it goes on.
+    IN_PASSING = r"(?i)\b(warn(ing)?|notice|ignoring|ignored|skip(ping|ped)?|continuing|optional|falling back|using (the )?defaults?)\b";
+    UNAVAILABLE = r"(?i)no such|not ?found|(cannot|can't|could ?n[o']t|unable to|failed to) (open|find|read|load|resolve|access|stat|create|connect|cd|import)|missing|does ?n[o']t exist|no rule to make|no module named|enoent|eacces|erofs|permission denied|read-only file|exists?\(|is ?file\(";
+    /// Rust reports a missing file without its name.
+    NAMELESS = r"kind: NotFound|^[^/.]*\(os error 2\)";
+    REFUSED_BY_PROXY = r"(?i)tunnel|proxy ?(error|connect|respon)|(response|error|status|code|http(/\S+)?):? +403\b|\b403:? forbidden|\be403\b|: forbidden$|fetch failed|not in inputs\.network";
+    REFUSED_LOCALLY = r"(?i)connection refused|econnrefused|(could ?n[o']t|failed to) connect";
+    NO_NETWORK = r"(?i)network is unreachable|enetunreach|name resolution|resolve host|eai_again|enotfound|unknownhost|no such host|name or service not known|fetch failed";
+    REFUSED_SOCKET = r"(?i)(socket|send|udp|dgram).*(permission denied|eacces|broken pipe|epipe)|\b(eacces|epipe)\b.*:\d+|^\W*(Permission|BrokenPipe)Error: [^:]*$";
+    /// A tool passes a failure on, and adds nothing of its own.
+    EPILOGUE = toolchain::all().flat_map(|it| it.epilogue.iter().cloned()).collect::<Vec<_>>().join("|");
+}
+
+/// How a report would speak of one lack.
+pub enum Signs {
+    File {
+        name: String,
+        /// The variables that it sets.
+        keys: Vec<String>,
+        is_of_tree: bool,
+    },
+    /// A file's name without its extension, as an import spells it.
+    Module(String),
+    /// With its port.
+    Host(String),
+    DirectNetwork,
+    Socket,
+}
+
+/// A failed check's output, without colours and blank lines.
+pub struct Report {
+    lines: Vec<String>,
+    /// The check started another program after its last connection.
+    pub went_on: bool,
+    /// It had reported a failed test before any host was refused.
+    pub failed_first: bool,
+}
+
+/// Whether some of these lines of output say that a test failed.
+pub fn states_failure(lines: &[u8]) -> bool {
+    FAILED_TEST.is_match(lines)
+}
+
+fn says(pattern: &Regex, line: &str) -> bool {
+    pattern.is_match(line.as_bytes())
+}
+
+/// Whether `line` holds `word`, and not as part of a longer name.
+fn has_word(line: &str, word: &str) -> bool {
+    let is_of_name = |it: char| it.is_alphanumeric() || it == '_';
+    line.match_indices(word).any(|(at, _)| {
+        !line[..at].ends_with(is_of_name) && !line[at + word.len()..].starts_with(is_of_name)
+    })
+}
+
+/// Whether `line` names this variable. A short name could be any word, such as DEBUG.
+fn has_variable(line: &str, name: &str) -> bool {
+    (name.len() > 5 || name.len() > 3 && name.contains('_')) && has_word(line, name)
+}
+
+impl Signs {
+    fn are_in(&self, line: &str) -> bool {
+        match self {
+            Self::File { name, keys, is_of_tree } => {
+                has_word(line, name) && says(&UNAVAILABLE, line)
+                    || keys.iter().any(|key| has_variable(line, key))
+                    || *is_of_tree && says(&NAMELESS, line)
+            }
+            Self::Module(stem) => {
+                let is_quoted = line.match_indices(stem).any(|(at, _)| {
+                    line[..at].ends_with(['\'', '"', '`', '/', '.'])
+                        && line[at + stem.len()..].starts_with(['\'', '"', '`', '.'])
+                });
+                is_quoted && says(&UNAVAILABLE, line)
+            }
+            Self::Host(address) => match address.rsplit_once(':') {
+                Some(("localhost", port)) => {
+                    says(&REFUSED_LOCALLY, line)
+                        || says(&REFUSED_SOCKET, line)
+                        || has_word(line, port) && says(&FAILURE, line)
+                }
+                other => {
+                    says(&REFUSED_BY_PROXY, line)
+                        || other.is_some_and(|(host, _)| has_word(line, host))
+                            && says(&FAILURE, line)
+                }
+            },
+            Self::DirectNetwork => says(&NO_NETWORK, line),
+            Self::Socket => says(&REFUSED_SOCKET, line),
+        }
+    }
+
+    fn is_of_network(&self) -> bool {
+        matches!(self, Self::Host(_) | Self::DirectNetwork)
+    }
+}
+
+impl Report {
+    pub fn new(output: &str) -> Self {
+        let plain = anstream::adapter::strip_str(output).to_string();
+        let lines = plain.lines().map(str::trim_end).filter(|it| !it.is_empty());
+        Self { lines: lines.map(str::to_owned).collect(), went_on: false, failed_first: false }
+    }
+
+    /// Whether it holds nothing but the words with which tools pass a failure on.
+    pub fn is_silent(&self) -> bool {
+        self.lines.iter().all(|line| says(&EPILOGUE, line) && !says(&FAILED_TEST, line))
+    }
+
+    pub fn misses_something(&self) -> bool {
+        self.lines.iter().any(|line| says(&UNAVAILABLE, line))
+    }
+
+    /// Whether it speaks of a kind of failure that a sandbox causes without naming a file.
+    pub fn suggests_refusal(&self) -> bool {
+        let kinds = [&NO_NETWORK, &REFUSED_LOCALLY, &REFUSED_SOCKET];
+        self.lines.iter().any(|line| kinds.iter().any(|it| says(it, line)))
+    }
+
+    pub fn names_variable(&self, name: &str) -> bool {
+        self.lines.iter().any(|line| has_variable(line, name))
+    }
+
+    /// What may be paths, on the lines which say that something could not be had.
+    pub fn unavailable_paths(&self) -> impl Iterator<Item = &str> {
+        let lines = self.lines.iter().filter(|line| says(&UNAVAILABLE, line));
+        let words = lines
+            .flat_map(|it| it.split(|c: char| c.is_whitespace() || "'\"`‘’:,()[]".contains(c)));
+        words.filter(|it| it.contains(['/', '.']))
+    }
+
+    /// Whether the failure is shown to come of the lack that has these signs.
+    pub fn blames(&self, signs: &Signs) -> bool {
+        let is_of_network = signs.is_of_network();
+        let went_on = is_of_network && self.went_on;
+        if is_of_network && self.failed_first {
+            return false;
+        }
+        if self.is_silent() {
+            return matches!(signs, Signs::Host(_)) && !went_on;
+        }
+        let mentions: Vec<_> =
+            self.lines.iter().map(|it| signs.are_in(it) && !says(&EPILOGUE, it)).collect();
+        let Some(first_mention) = mentions.iter().position(|it| *it) else { return false };
+        let others = || self.lines.iter().enumerate().filter(|(at, _)| !mentions[*at]);
+        let is_unexplained =
+            |at: usize| !mentions[at..].iter().take(1 + EXPLANATION_LINES).any(|it| *it);
+        if others().any(|(at, line)| {
+            says(&ASSERTION, line) && is_unexplained(at)
+                || at < first_mention && !is_of_network && says(&BROKEN_CODE, line)
+        }) {
+            return false;
+        }
+        let report_start = others().find(|(_, line)| says(&FAILURE, line)).map(|it| it.0);
+        let last_failed_test = others().rfind(|(_, line)| says(&FAILED_TEST, line)).map(|it| it.0);
+        // Of several such lines in a row, the last decides.
+        let ends_a_run = |at: &usize| mentions[*at] && mentions.get(at + 1) != Some(&true);
+        (first_mention..mentions.len()).filter(ends_a_run).any(|at| {
+            let (line, next) = (&self.lines[at], self.lines.get(at + 1));
+            let is_followed_by_test = last_failed_test > Some(at);
+            // The tool gives up right after it, whatever it called the line.
+            let is_given_up = next.is_some_and(|it| says(&EPILOGUE, it));
+            if says(&IN_PASSING, line) {
+                return is_of_network && is_given_up && !went_on;
+            }
+            let is_within_report =
+                report_start.is_some_and(|start| start < at) || says(&FAILED_TEST, line);
+            let is_elaborated =
+                next.is_some_and(|it| it.starts_with([' ', '\t']) || says(&FAILURE, it));
+            let is_the_error = says(&FAILURE, line) && is_elaborated && !is_followed_by_test;
+            is_within_report && !(went_on && is_followed_by_test)
+                || !went_on && (next.is_none() || is_given_up || is_the_error)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn dotenv() -> Signs {
+        Signs::File { name: ".env".into(), keys: vec!["DATABASE_URL".into()], is_of_tree: true }
+    }
+
+    fn host() -> Signs {
+        Signs::Host("api.test:443".into())
+    }
+
+    #[test]
+    fn a_failure_that_comes_of_a_file_blames_it() {
+        for output in [
+            "test.sh: 1: .: cannot open ./.env: No such file",
+            "grep: .env: No such file or directory\nmake: *** [Makefile:2: test] Error 2",
+            "Traceback (most recent call last):\n  File \"t.py\", line 1\nFileNotFoundError: [Errno 2] No such file or directory: '.env'",
+            "=== FAILURES ===\n>   os.environ['DATABASE_URL']\nE   KeyError: 'DATABASE_URL'\nFAILED t.py::a\n1 failed",
+            "E   AssertionError: assert False\nE    +  where False = exists('.env')\nt.py:3: AssertionError\n1 failed",
+            "--- FAIL: TestA (0.00s)\n    a_test.go:9: open .env: no such file or directory\nFAIL",
+            "thread 't' panicked at src/lib.rs:3:5:\ncalled `Result::unwrap()` on an `Err` value: Os { code: 2, kind: NotFound }",
+            "\x1b[31mError: ENOENT: no such file or directory, open '.env'\x1b[0m\n    at Object.openSync",
+            "FAIL: .env is missing\n1 test failed",
+        ] {
+            assert!(Report::new(output).blames(&dotenv()), "{output}");
+        }
+    }
+
+    #[test]
+    fn a_file_that_was_sought_in_passing_is_not_blamed() {
+        for output in [
+            "",
+            "AssertionError: 5 != -1",
+            "warning: .env not found\nFAIL add",
+            "cat: .env: No such file or directory\nadd(2, 3) gave -1",
+            "Traceback:\nFileNotFoundError: No such file: '.env'\nTraceback:\nAssertionError",
+            "error: process.env is not found",
+            "a.c:3:1: error: expected ';'\nsh: .env: not found",
+            "FAIL add\nwarning: .env not found",
+        ] {
+            assert!(!Report::new(output).blames(&dotenv()), "{output}");
+        }
+    }
+
+    #[test]
+    fn a_host_is_blamed_only_where_the_check_stopped_at_it() {
+        let curl = "curl: (56) CONNECT tunnel failed, response 403";
+        for (output, went_on, failed_first, expected) in [
+            (curl, false, false, true),
+            ("", false, false, true),
+            (
+                "error: failed to get `a`\nCaused by:\n  [56] CONNECT tunnel failed, response 403",
+                false,
+                false,
+                true,
+            ),
+            (
+                "WARNING: Retrying after ProxyError('Tunnel connection failed')\nERROR: No matching distribution found for a",
+                false,
+                false,
+                true,
+            ),
+            (curl, true, false, false),
+            ("", true, false, false),
+            (&format!("{curl}\n{curl}\ntest.py:403: wrong"), false, false, false),
+            (&format!("FAIL add\n{curl}"), false, true, false),
+            (&format!("{curl}\nFAILED test_reconnect"), false, false, false),
+            ("FAILED test_reconnect\ntest.py:403: ValueError", false, false, false),
+            (
+                "telemetry failed: Tunnel connection failed\nTraceback:\nAssertionError",
+                false,
+                false,
+                false,
+            ),
+        ] {
+            let report = Report { went_on, failed_first, ..Report::new(output) };
+            assert_eq!(report.blames(&host()), expected, "{output}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(128))]
+        #[test]
+        fn a_failed_assertion_at_the_end_is_never_the_sandboxs(
+            lines in prop::collection::vec("(Error: )?(no such file \\.env|api\\.test failed|FAIL|[a-z ]{0,9})", 0..8),
+        ) {
+            let report = Report::new(&(lines.join("\n") + "\nAssertionError: 1 != 2"));
+            prop_assert!(!report.blames(&dotenv()) && !report.blames(&host()));
+        }
+    }
+}
