@@ -36,7 +36,7 @@ A CHILD is an id, the start of one, a name, or `last`.";
 #[derive(Parser)]
 #[command(name = "offshoot", version, about, after_help = EXAMPLES)]
 struct Cli {
-    /// The repository to work on [default: the current directory's]
+    /// The directory to work from [default: the current one]
     #[arg(short = 'C', long, global = true, value_name = "DIR", display_order = 900)]
     #[arg(value_hint = ValueHint::DirPath)]
     repo: Option<PathBuf>,

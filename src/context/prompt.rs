@@ -12,6 +12,7 @@ use crate::os::{self, files};
 use crate::request::replies::Check;
 use crate::request::{Fork, Plan};
 use crate::text;
+use crate::workspace::Loan;
 
 /// Inputs are quoted in the prompt up to this much in all. The child reads the rest from disk.
 const INLINE_BYTES: usize = 100_000;
@@ -115,6 +116,17 @@ pub fn channel(plan: &Plan, shared: Option<&Path>) -> String {
         )
     });
     format!("{questions}{}\n\n", team.unwrap_or_default())
+}
+
+/// Dependencies that the caller's rules keep from being read. Only Claude Code can enforce that.
+pub fn for_builds_only(loans: &[Loan]) -> String {
+    let paths: Vec<_> =
+        loans.iter().filter(|it| it.is_for_builds_only).map(|it| &it.path).collect();
+    if paths.is_empty() {
+        String::new()
+    } else {
+        format!("These are there for builds alone, so do not read or search them: {paths:?}\n\n")
+    }
 }
 
 pub fn inputs(directory: &Path, files: &[InputFile]) -> Result<String> {

@@ -138,5 +138,7 @@ pub fn needs_setup(plan: &Plan, workspace: &Workspace, sandbox: &Sandbox) -> Res
     }
     let root = &plan.repository.root;
     let is_installed = workspace.has_dependencies()? || sandbox.tools.has_environment_for(root);
-    Ok(!is_installed || workspace.has_other_dependencies(root)?)
+    Ok(!is_installed
+        || workspace.lacks_dependencies_for(plan.check_directory())?
+        || workspace.has_other_dependencies(root)?)
 }

@@ -11,6 +11,7 @@ use super::{Direction, Host, Scope, Server, claude, codex, document};
 use crate::backend::Configured;
 use crate::git::Repository;
 use crate::os::{files, process};
+use crate::project::{self, Defaults};
 use crate::refusal::{Code, Refusal};
 use crate::sandbox::Mechanism;
 use crate::settings::Settings;
@@ -52,7 +53,8 @@ pub fn examine(directory: &Path, server: &Server) -> Vec<Finding> {
         findings.push(Finding { subject: subject.into(), level, detail, fix });
     };
     check("git", git());
-    let root = Repository::discover(directory).map(|it| it.root).ok();
+    let repository = Repository::discover(directory).ok();
+    let root = repository.as_ref().map(|it| it.root.clone());
     let settings = Settings::load(&server.home.settings)
         .and_then(|it| root.iter().try_fold(it, |settings, root| settings.narrowed_by(root)));
     match settings {
@@ -61,6 +63,9 @@ pub fn examine(directory: &Path, server: &Server) -> Vec<Finding> {
             let absent = if file.exists() { "" } else { " (none, so the defaults apply)" };
             check("settings", Ok(Found::Ok(format!("{}{absent}", file.display()))));
             check("sandbox", sandbox(&settings));
+            if let (Some(repository), Some(defaults)) = (&repository, &settings.project) {
+                check("project", project_defaults(server, repository, defaults));
+            }
             for (name, backend) in &settings.backends {
                 check(&format!("backend {name}"), configured(backend));
             }
@@ -115,6 +120,22 @@ fn sandbox(settings: &Settings) -> Result<Found> {
         ),
         other => Found::Ok(other.name().into()),
     })
+}
+
+fn project_defaults(
+    server: &Server,
+    repository: &Repository,
+    defaults: &Defaults,
+) -> Result<Found> {
+    if !project::is_approved(&server.home, repository, &defaults.ignored)? {
+        let detail =
+            format!("not lent, since you have not approved them: {}", defaults.ignored.join(", "));
+        return Ok(Found::Note(detail, "Run `offshoot init`".into()));
+    }
+    Ok(Found::Ok(match &defaults.checks[..] {
+        [] => "no default checks".into(),
+        checks => format!("checked by {}", checks.join(", ")),
+    }))
 }
 
 fn program(host: Host) -> Result<Found> {

@@ -209,7 +209,9 @@ fn check(
 ) -> Result<Vec<Check>> {
     let mut checks = Vec::new();
     for (position, plan) in plans.iter().enumerate() {
-        if !plan.checks.is_empty() && !plans[..position].iter().any(|it| it.checks == plan.checks) {
+        let is_same =
+            |it: &Plan| it.checks == plan.checks && it.check_directory() == plan.check_directory();
+        if !plan.checks.is_empty() && !plans[..position].iter().any(is_same) {
             checks
                 .extend(Runner { home: &store.home, plan, attention }.confirm(current, combined)?);
         }

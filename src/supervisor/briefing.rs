@@ -90,7 +90,8 @@ impl Run<'_> {
                 sandbox.tree(),
                 sandbox.directory(),
                 &judged,
-            )? + &prompt::channel(&self.plan, shared.as_deref()))
+            )? + &prompt::for_builds_only(&workspace.loans()?)
+                + &prompt::channel(&self.plan, shared.as_deref()))
         } else {
             Ok(prompt::moved(sandbox.tree()))
         }

@@ -24,6 +24,8 @@ pub struct Toolchain {
     pub only_builds: bool,
     /// The names of the files that pin dependencies. They are lent where git ignores them.
     pub locks: Vec<String>,
+    /// Where its dependencies always go. Without one of these, they are not installed.
+    pub installs_into: Vec<String>,
     /// The hosts that it downloads from by default.
     pub registries: Vec<String>,
     /// How a project's tests are usually run, the likeliest first.

@@ -38,6 +38,21 @@ impl Workspace {
         Ok(self.loans()?.iter().any(|it| it.is_copied && is_installed(it)))
     }
 
+    /// Whether a manifest in `directory`, or above it, has none of the dependencies that its
+    /// toolchain always installs in the tree.
+    pub fn lacks_dependencies_for(&self, directory: &Path) -> Result<bool> {
+        let mut manifests = self.origin()?.project_files;
+        manifests.retain(|it| it.parent().is_some_and(|it| directory.starts_with(it)));
+        let loans = self.loans()?;
+        let lent =
+            || loans.iter().filter(|it| it.is_copied).flat_map(|it| it.path.rsplit('/').next());
+        Ok(toolchain::all().any(|row| {
+            !row.installs_into.is_empty()
+                && row.is_used_by(&manifests)
+                && !lent().any(|name| toolchain::matches_any(&row.installs_into, name))
+        }))
+    }
+
     /// Puts back the given files that `setup` changed, so that a check runs on the very result.
     pub fn restore_given_files(&self, repository: &Repository) -> Result<()> {
         let mut ledger = Ledger::load(&self.0)?;

@@ -43,7 +43,15 @@ fn control<T>(listener: &OwnedFd, request: libc::Ioctl, data: &mut T) -> io::Res
 }
 
 impl Listener {
+    #[allow(unsafe_code)]
     pub fn new(descriptor: OwnedFd) -> Self {
+        // The caller and the warden then take turns on one processor, which makes a held call
+        // several times cheaper. Before Linux 6.6 this fails, and calls are only slower.
+        const SYNC_WAKE_UP: libc::c_ulong = 1;
+        // SAFETY: this request takes its flags by value.
+        unsafe {
+            libc::ioctl(descriptor.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP)
+        };
         Self(Arc::new(descriptor))
     }
 

@@ -30,13 +30,15 @@ function finding(item) {
     item.reason && h("p.prose.quiet", `${item.reason}`));
 }
 
-function check({ command, exit_code, seconds, output, inconclusive, failed_on_snapshot }) {
+function check({ command, directory = ".", setup, setup_failed, exit_code, seconds, output, inconclusive, failed_on_snapshot, hints = [] }) {
   const [kind, mark] = inconclusive ? ["unchecked", "?"] : exit_code ? ["refuted", "✕"] : ["verified", "✓"];
   const note = inconclusive ?? (failed_on_snapshot && "It fails without the child's changes too.");
   return h("details.check", { open: kind !== "verified" },
     h("summary", h(`span.mark.${kind}`, mark), h("code", command),
-      h("span.quiet", `exit ${exit_code} · ${seconds.toFixed(1)}s`)),
+      h("span.quiet", `${directory === "." ? "" : `in ${directory}/ · `}exit ${exit_code} · ${seconds.toFixed(1)}s`)),
+    setup && h("p.prose.quiet", h("code", setup), setup_failed ? " failed, so the check did not run." : " ran first."),
     note && h("p.prose.quiet", marked(note)),
+    hints.map((hint) => h("p.prose.quiet", marked(`Hint: the sandbox lacked ${hint}.`))),
     h("pre", output.trimEnd() || "No output."));
 }
 

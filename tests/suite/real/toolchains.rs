@@ -245,3 +245,27 @@ fn the_projects_variables_reach_an_agents_commands_and_not_its_cli(agent: Agent,
     assert!(last.tool_results()[0].contains("it's set in src"), "{:?}", last.tool_results());
     assert_eq!((last.credential(), &card["changed"]), (agent.api_key(), &json!(1)));
 }
+
+#[test]
+#[ignore = "needs the npm tools"]
+fn a_rule_on_dependencies_binds_a_claude_childs_tools_and_not_its_builds() {
+    let world = World::new();
+    let model = model_for(Agent::Claude, &world);
+    world.write(".gitignore", "node_modules\n");
+    world.write("node_modules/a/index.js", "CONTENT\n");
+    world.write("build.sh", "cat node_modules/a/index.js\n");
+    world.write(
+        ".claude/settings.json",
+        r#"{"permissions": {"deny": ["Read(./node_modules/**)"]}}"#,
+    );
+    let read = Step::native("Read", json!({"file_path": "node_modules/a/index.js"}));
+    let task = model.script("child", [read, Step::shell("sh build.sh"), Step::say("Done.")]);
+    let call = json!({
+        "name": "spawn_agent", "arguments": child(Agent::Claude, &task, json!({"wait": 60})),
+        "_meta": {"claudecode/toolUseId": "t"},
+    });
+    assert_done(&world.server().request("tools/call", call)["result"]["structuredContent"]);
+    let last = model.last_request("child");
+    let was_shown: Vec<_> = last.tool_results().iter().map(|it| it.contains("CONTENT")).collect();
+    assert_eq!(was_shown, [false, true], "{:?}", last.tool_results());
+}

@@ -46,6 +46,15 @@ fn a_child_that_lacks_the_directory_starts_at_the_top_and_its_checks_do_not() {
 }
 
 #[test]
+fn a_merge_runs_the_same_command_in_each_childs_directory() {
+    let world = World::new();
+    monorepo(&world);
+    let cards = [".", "api"].map(|it| checked(&world.server_in(it), "sh test.sh"));
+    world.write("api/code/a", "bad\n");
+    assert_eq!(merge(&world.server(), &[&cards[0], &cards[1]], json!({}))["merged"], false);
+}
+
+#[test]
 fn a_call_can_say_where_it_is_from() {
     let world = World::new();
     monorepo(&world);
