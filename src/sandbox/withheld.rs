@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use super::trace::{Trace, Use};
 use super::{HostRule, Sandbox};
@@ -32,8 +32,10 @@ pub enum Withheld {
 impl Sandbox {
     /// Asked after the program has ended, so that what it made for itself is not missing.
     pub fn withheld(&self, trace: &Trace) -> Vec<Withheld> {
-        let paths =
-            trace.paths.iter().flat_map(|(path, purpose)| self.judge_path(&normal(path), *purpose));
+        let paths = trace
+            .paths
+            .iter()
+            .flat_map(|(path, purpose)| self.judge_path(&files::normal(path), *purpose));
         let connections = trace.connections.iter().filter_map(|it| self.judge_connection(it));
         let mut withheld: Vec<_> =
             paths.chain(connections).collect::<BTreeSet<_>>().into_iter().rev().collect();
@@ -129,16 +131,4 @@ fn user_can_write(path: &Path) -> bool {
     !path.is_dir()
         && !KERNEL.iter().any(|it| path.starts_with(it))
         && rustix::fs::access(nearest, rustix::fs::Access::WRITE_OK).is_ok()
-}
-
-/// `path` without `.` and `..`.
-fn normal(path: &Path) -> PathBuf {
-    let mut normal = PathBuf::new();
-    for component in path.components() {
-        match component {
-            Component::ParentDir => drop(normal.pop()),
-            other => normal.push(other),
-        }
-    }
-    normal
 }

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use bstr::{BString, ByteSlice};
 use rayon::prelude::*;
 
-use super::{drift, repoint};
+use super::{drift, repoint, yarn};
 use crate::os::files::{self, Stamp};
 
 const MAX_REPOINTED_BYTES: u64 = 64 << 20;
@@ -156,7 +156,7 @@ impl Mirror<'_> {
         }
         // This clones where the filesystem can.
         fs::copy(source, target)?;
-        let edited = self.edited(source, file)?;
+        let edited = self.edited(source, target, file)?;
         if let Some(text) = &edited {
             files::recreate(target)?.write_all(text)?;
             fs::set_permissions(target, file.permissions())?;
@@ -167,9 +167,10 @@ impl Mirror<'_> {
     }
 
     /// The text that the copy must have, if not that of `source`.
-    fn edited(&self, source: &Path, file: &Metadata) -> io::Result<Option<Vec<u8>>> {
+    fn edited(&self, source: &Path, target: &Path, file: &Metadata) -> io::Result<Option<Vec<u8>>> {
         let rewrite = repoint::rewrite_for(source);
-        let is_repointed = self.moved && (self.is_build || repoint::may_name_the_project(source));
+        let is_repointed = self.moved
+            && (self.is_build || yarn::is_map(source) || repoint::may_name_the_project(source));
         if !(is_repointed || rewrite.is_some()) || file.len() > MAX_REPOINTED_BYTES {
             return Ok(None);
         }
@@ -181,6 +182,11 @@ impl Mirror<'_> {
         opened.read_to_end(&mut text)?;
         let mut edited =
             repoint::repoint(&text, self.from, if self.moved { self.to } else { self.from });
+        if let (true, Some(from), Some(to)) =
+            (yarn::is_map(source), source.parent(), target.parent())
+        {
+            edited = yarn::relocate(&edited, self.from, from, to);
+        }
         if let Some(rewrite) = rewrite {
             edited = repoint::rewrite(&edited, rewrite, self.home);
         }

@@ -24,6 +24,7 @@ mod submodules;
 mod supply;
 mod surveyor;
 mod wanted;
+mod yarn;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};

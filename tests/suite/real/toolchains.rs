@@ -69,7 +69,12 @@ each_mechanism!(yarn_finds_its_packages_in_the_global_cache, "needs the toolchai
 fn yarn_finds_its_packages_in_the_global_cache(world: World) {
     with_toolchains(&world);
     package(&world, ".");
-    world.sh("touch yarn.lock; yarn install; grep -q home/.yarn/berry .pnp.cjs");
+    // A program that is run from the cache must find its own package there, peers and all.
+    world.write("../package/package.json", r#"{"name": "dep", "version": "1.0.0", "bin": "run.js", "peerDependencies": {"other": "*"}}"#);
+    world.write("../package/run.js", "require('other'); require(process.cwd() + '/test.js')");
+    let manifest = json!({"scripts": {"test": "dep"}, "dependencies": {"dep": "file:./new.tgz", "other": "file:./dep.tgz"}});
+    world.write("package.json", manifest.to_string());
+    world.sh("tar czf new.tgz -C .. package; touch yarn.lock; yarn install; grep -q home/.yarn/berry .pnp.cjs");
     assert_judged_rightly(&world, "word.js", "yarn test");
 }
 
