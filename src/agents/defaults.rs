@@ -16,20 +16,19 @@ impl Agents {
         defaults: Defaults,
         has_checks: bool,
     ) -> Result<()> {
-        let Defaults { checks, setup, ignored, env } = defaults;
+        let Defaults { checks, mut setup, ignored, env } = defaults;
         let file = project::settings_file(&plan.repository.root);
         let of_file = |error: anyhow::Error| broken(&file, Refusal::from(error).problem);
         let gave_checks = !has_checks && !plan.writable().is_empty() && !checks.is_empty();
-        for (field, commands, is_run) in
-            [("project.checks", &checks, gave_checks), ("project.setup", &setup, true)]
-        {
-            given::check_commands(field, commands).map_err(of_file)?;
-            if is_run {
-                given::check_allowed(&plan.rights, field, commands)?;
-            }
-        }
+        given::check_commands("project.checks", &checks).map_err(of_file)?;
+        given::check_commands("project.setup", &setup).map_err(of_file)?;
         if gave_checks {
+            given::check_allowed(&plan.rights, "project.checks", &checks)?;
             plan.checks = checks;
+        }
+        // A caller that may not install gets children that do not, as if there were no `setup`.
+        if setup.iter().any(|it| plan.rights.rule_against(it).is_some()) {
+            setup.clear();
         }
         // What one user has, another may lack, so a pattern that matches nothing is no error.
         let (mut paths, _) =

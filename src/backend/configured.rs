@@ -46,12 +46,18 @@ impl Configured {
         Ok(login)
     }
 
-    /// Fills a new home directory, before the child has had a chance to put links in it.
+    /// Puts its files in a home directory in which nothing is running, in place of whatever is there.
     pub fn furnish(&self, home: &std::path::Path) -> Result<()> {
         for path in
             self.files.iter().map(|path| files::expand_home(path)).filter(|path| path.is_file())
         {
             if let Ok(inside) = path.strip_prefix(files::user_home()) {
+                let way: Vec<_> = inside.ancestors().map(|it| home.join(it)).collect();
+                for obstacle in
+                    way.iter().rev().skip(1).filter(|it| it.is_symlink() || it.is_file())
+                {
+                    std::fs::remove_file(obstacle)?;
+                }
                 files::replace(&home.join(inside), std::fs::read(&path)?)?;
             }
         }

@@ -48,6 +48,8 @@ impl From<Exit> for ExitCode {
 const PHRASES: &[(&str, &str)] = &[
     ("on the server's PATH", "on PATH"),
     ("Ask the user to add", "Add"),
+    ("the user can ", ""),
+    ("the user's approval", "your approval"),
     ("`rebase: true`", "`--rebase`"),
     ("`part: ", "`--part "),
     (" in `ids`", ""),

@@ -6,6 +6,7 @@ mod command;
 mod comparison;
 mod diagnosis;
 mod excerpt;
+mod failure;
 pub mod locations;
 mod overview;
 mod paging;

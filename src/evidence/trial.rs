@@ -50,12 +50,18 @@ pub(super) struct Ran {
     pub check: Check,
     /// For a failure: what it lacked. Without a trace, only what its report blames or names.
     pub lacks: Vec<Lack>,
-    /// The lacks whose stand-ins changed its outcome.
-    pub proven: Vec<Lack>,
+    pub experiment: Option<Experiment>,
     /// For a traced pass: the ignored paths that it wrote in, and so fills for itself.
     pub outputs: Vec<PathBuf>,
     pub went_on: bool,
     pub failed_first: bool,
+}
+
+/// A failed command ended otherwise once empty files stood in for these.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Experiment {
+    pub lacks: Vec<Lack>,
+    pub exit_code: i32,
 }
 
 /// The report of a failed command.
@@ -174,7 +180,7 @@ impl Runner<'_> {
                 new.into_iter().chain(diagnosis::withheld_variables(plan, sandbox, &report)),
             );
         }
-        Ok(Ran { check, lacks, proven: Vec::new(), outputs, went_on: trace.went_on, failed_first })
+        Ok(Ran { check, lacks, experiment: None, outputs, went_on: trace.went_on, failed_first })
     }
 
     /// Puts something empty where the user has `path`. It is old, so that it passes for no product.

@@ -26,7 +26,10 @@ use super::trace::Recorder;
 use super::{HostRule, Launch, Mechanism};
 use crate::os::{files, process};
 
-const NAMESPACES: &str = "--unshare-all --cap-drop ALL --die-with-parent --new-session";
+/// All but the one for control groups. In that, `/sys` would not agree with `/proc`, and Java fails
+/// as it looks up its memory limit.
+const NAMESPACES: &str = "--unshare-user-try --unshare-ipc --unshare-pid --unshare-net \
+    --unshare-uts --cap-drop ALL --die-with-parent --new-session";
 const DOORWAY_FD: i32 = 3;
 const PROGRAM_FD: i32 = 4;
 

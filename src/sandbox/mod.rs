@@ -36,8 +36,9 @@ use crate::store::Home;
 use crate::toolchain::credentials;
 use crate::workspace::{self, Workspace};
 
-/// The script in a sandbox's home that keeps Node from warning of the proxy.
-const QUIET_NODE: &str = ".offshoot/quiet-proxy.cjs";
+/// The script that keeps Node from warning of the proxy. An agent's CLI may load it too, so it lies
+/// in the workspace, where nothing inside can write.
+const QUIET_NODE: &str = "quiet-proxy.cjs";
 
 /// What the settings and the request decided about a child's sandbox.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -112,7 +113,8 @@ impl Sandbox {
         let mut policy = Policy::new(confinement, repository, workspace, private);
 
         let mut base = Launch::default();
-        files::replace(&workspace.home().join(QUIET_NODE), proxy::QUIET_NODE)?;
+        std::fs::write(workspace.0.join(QUIET_NODE), proxy::QUIET_NODE)?;
+        policy.grant(workspace.0.join(QUIET_NODE));
         let tools = tools::share(plan, workspace, &mut policy, &mut base)?;
         // Git reads history from the layers, and fetches a child's objects through this program.
         for path in workspace.history_layers()?.into_iter().chain(std::env::current_exe()) {
@@ -195,7 +197,7 @@ impl Sandbox {
         launch.directory.clone_from(&self.base.directory);
         // With no host to reach, Node is left exactly as the user has it.
         if self.policy.is_traced || self.policy.hosts.iter().any(|it| !it.is_loopback()) {
-            let script = serde_json::json!(self.policy.workspace().home().join(QUIET_NODE));
+            let script = serde_json::json!(self.policy.workspace.join(QUIET_NODE));
             let options = launch.environment.remove("NODE_OPTIONS").unwrap_or_default();
             launch.set("NODE_OPTIONS", format!("--require {script} {options}").trim_end());
             launch.set("NODE_USE_ENV_PROXY", "1");

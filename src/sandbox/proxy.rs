@@ -12,7 +12,7 @@ use super::HostRule;
 use super::network::is_public;
 
 /// Options for the build tools' own JVMs. `JAVA_TOOL_OPTIONS` would make every JVM print a line.
-const JAVA_OPTIONS: [&str; 2] = ["MAVEN_OPTS", "GRADLE_OPTS"];
+pub const JAVA_OPTIONS: [&str; 2] = ["MAVEN_OPTS", "GRADLE_OPTS"];
 
 /// Node's `fetch` uses a proxy only when told to, and Node 22 then prints a warning at every start.
 /// The option that turns one warning off would stop older versions from starting.

@@ -58,6 +58,8 @@ impl Run<'_> {
         let log = Log(scratch.path().join("setup"));
         let check =
             self.attending(|attention| Shell { plan, sandbox, attention }.set_up(&log))?.check;
+        // The project's commands must not decide where a backend sends its login.
+        plan.configured.iter().try_for_each(|(_, it)| it.furnish(&lease.home()))?;
         lease.restore_given_files(&plan.repository)?;
         lease.disown_new_files(&plan.repository)?;
         let text = format!(

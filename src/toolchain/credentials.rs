@@ -38,8 +38,8 @@ pub fn is_variable(name: &str, value: &str) -> bool {
 /// private key.
 pub fn are_in(text: &str) -> bool {
     static SIGNS: LazyLock<bytes::Regex> = LazyLock::new(|| {
-        let name = r"(secret|password|passwd|token|credentials?|(api|access|private|secret)_?key)";
-        let quoted = format!(r#"{name}["']?\s*(:\s*\w+\s*)?[:= ]\s*["'][^"'\s]{{6,}}["']"#);
+        let name = r"(secret|password|passwd|token|credentials?|(api|access|private|secret)_?key|(?-i:[A-Z]_KEY))";
+        let quoted = format!(r#"{name}["']?\s*(:\s*\w+\s*)?[:=, ]\s*["'][^"'\s]{{6,}}["']"#);
         let option = format!(r"-D\S*{name}=\S");
         // Bundler keeps a host's login under the host's name.
         let of_host = r#"(?m:^BUNDLE_\w+__\w+: "[^"/]+")"#;

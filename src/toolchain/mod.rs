@@ -2,6 +2,7 @@
 //! `table.toml`: to support another tool, add a row there and a test.
 
 pub mod credentials;
+pub mod manifests;
 pub mod python;
 pub mod settings;
 
@@ -22,6 +23,9 @@ pub struct Toolchain {
     pub manifests: Vec<String>,
     /// Its manifests only say how to build, so an edit of one changes no installed dependency.
     pub only_builds: bool,
+    /// In a JSON or TOML manifest, the keys that decide what is installed, at any depth. `*` stands
+    /// for anything. Without them, all of it does.
+    pub dependency_keys: Vec<String>,
     /// The names of the files that pin dependencies. They are lent where git ignores them.
     pub locks: Vec<String>,
     /// Where its dependencies always go. Without one of these, they are not installed.
@@ -58,6 +62,8 @@ pub struct Toolchain {
     pub prefixes: Vec<Prefix>,
     pub stores: Vec<Store>,
     pub environments: Vec<Environments>,
+    /// Directories of environments that the user named, beside `envs` in an installation.
+    pub named_environments: Vec<Place>,
     pub settings: Vec<settings::SettingsFile>,
     /// Settings that it also looks for in each directory above a project.
     pub settings_above: Vec<settings::SettingsFile>,
@@ -158,6 +164,9 @@ pub struct Prefix {
     /// What the installation must hold for this to apply.
     pub mark: Option<String>,
     pub parts: Vec<String>,
+    /// Files within those in which users keep their keys.
+    #[serde(default)]
+    pub secrets: Vec<String>,
 }
 
 /// Downloaded packages, or a cache. With overlays it is writable, and the writes are thrown away.

@@ -38,10 +38,10 @@ pub fn package_directories(environment: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
-/// The environments that a manager keeps: pyenv in `versions`, and conda in `envs`.
+/// The environments that a manager keeps: uv's tools in the directory itself, and pyenv's in `versions`.
 pub fn held_environments(manager: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let holders = [manager.join("versions"), manager.with_file_name("envs"), manager.join("envs")];
-    holders.into_iter().flat_map(|it| files::children(&it))
+    let tools = files::children(manager).filter(|it| it.is_dir() && it.join("pyvenv.cfg").exists());
+    tools.chain(files::children(&manager.join("versions")))
 }
 
 /// The record of each package in `packages` that was installed from a directory in `root`.

@@ -2,7 +2,7 @@
 //! caller named.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use bstr::BString;
@@ -12,7 +12,7 @@ use super::mirror::{Mirror, Stamps};
 use super::wanted::{Origin, Wanted};
 use super::{Order, Workspace, frozen};
 use crate::os::files;
-use crate::toolchain::Kind;
+use crate::toolchain::{self, Kind};
 
 /// One borrowed path, for the manifest.
 #[derive(Default, Serialize, Deserialize)]
@@ -81,7 +81,8 @@ pub(super) fn lend(
             is_copied,
             frozen_copy: frozen_copy.filter(|_| is_copied),
             interpreter: outside(source.join("bin/python")),
-            outside: outside(source.clone()).filter(|_| *kind == Kind::Dependencies),
+            outside: outside(source.clone())
+                .filter(|it| *kind == Kind::Dependencies && is_installed(it, &source)),
             is_for_builds_only: entries.iter().take(2).any(|it| !plan.rights.can_read(&it.0)),
             project: project.clone(),
             made_from: rule.map(|it| it.made_from.clone()).unwrap_or_default(),
@@ -106,4 +107,13 @@ pub(super) fn lend(
     fs::write(record, postcard::to_stdvec(&stamps)?)?;
     fs::write(loans_file, serde_json::to_vec(&loans)?)?;
     Ok(lent)
+}
+
+/// Whether the `link` leads to installed packages. Its own name proves nothing: a merged child
+/// may have made it.
+fn is_installed(target: &Path, link: &Path) -> bool {
+    let rules =
+        toolchain::all().flat_map(|it| &it.ignored).filter(|it| it.is == Kind::Dependencies);
+    target.file_name() == link.file_name()
+        || rules.flat_map(|it| &it.mark).any(|mark| target.join(mark).exists())
 }

@@ -104,6 +104,11 @@ impl Workspace {
         let installed = copied.iter().filter(|it| it.kind == toolchain::Kind::Dependencies);
         let borrowed = &Borrowed {
             paths: copied.iter().map(|it| it.path.as_str().into()).collect(),
+            guessed: copied
+                .iter()
+                .filter(|it| it.kind != toolchain::Kind::Named)
+                .map(|it| it.path.as_str().into())
+                .collect(),
             dependencies: installed.map(|it| it.path.as_str().into()).collect(),
             since: self.lent_at()?,
         };

@@ -26,6 +26,8 @@ pub(super) struct Scan {
 /// The git-ignored paths that were copied in, and the time at which that was over.
 pub(super) struct Borrowed {
     pub paths: Vec<BString>,
+    /// Those of them that nobody named.
+    pub guessed: Vec<BString>,
     /// Those of them that hold installed packages.
     pub dependencies: Vec<BString>,
     pub since: (i64, i64),
@@ -85,6 +87,14 @@ impl Scanner<'_> {
             return Ok(false);
         }
         if let Some(loan) = self.borrowed.paths.iter().find(|it| holds(it, path)) {
+            // Git may ignore only a part of a directory that a tool filled, as with `!gen/*.py`.
+            let is_guessed = self.borrowed.guessed.contains(loan);
+            if is_guessed
+                && !self.rules.ignores(path, file.is_dir())?
+                && (file.is_dir() || path != loan)
+            {
+                return Ok(file.is_dir() || Stamp::from(file).changed > self.borrowed.since);
+            }
             return Ok(self.is_work_on_loan(loan, path, file, scan));
         }
         if file.is_dir() && self.borrowed.paths.iter().any(|it| holds(path, it)) {
@@ -130,7 +140,7 @@ impl Scanner<'_> {
             holds(loan, start) && (holds(start, path) || holds(path, start))
         });
         if file.is_dir() {
-            let is_filled_by_tools = self.borrowed.dependencies.contains(path)
+            let is_filled_by_tools = self.borrowed.dependencies.iter().any(|it| it == loan)
                 || path.split_str("/").any(is_generated)
                 || path.ends_with(b"/__pycache__");
             return is_spelled || !is_filled_by_tools;

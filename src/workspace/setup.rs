@@ -1,6 +1,7 @@
 //! When a project's `setup` is needed, and what becomes of the files that it writes.
 
 use std::fs;
+use std::io::Read;
 use std::path::Path;
 
 use anyhow::Result;
@@ -11,7 +12,7 @@ use super::ledger::Ledger;
 use super::{Loan, Workspace};
 use crate::git::Repository;
 use crate::os::files;
-use crate::toolchain::{self, Kind};
+use crate::toolchain::{self, Kind, manifests};
 
 impl Workspace {
     /// Whether this tree declares other dependencies than the user's, for which those that it was
@@ -20,10 +21,16 @@ impl Workspace {
         let tree = self.given_tree();
         let differs = |path: &Path| {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
-            // A link may lead out of the tree, so it is not followed, and counts as changed.
-            let ours = || std::io::read_to_string(files::open_beneath(&tree, path)?);
-            toolchain::declares_dependencies(&name)
-                && ours().ok() != fs::read_to_string(root.join(path)).ok()
+            // A link is not followed. What it leads to in the tree is compared in its own place.
+            let ours = || {
+                let mut bytes = Vec::new();
+                files::open_beneath(&tree, path).ok()?.read_to_end(&mut bytes).ok().map(|_| bytes)
+            };
+            let is_same = |ours: Vec<u8>| {
+                fs::read(root.join(path))
+                    .is_ok_and(|theirs| manifests::need_the_same(&name, &ours, &theirs))
+            };
+            toolchain::declares_dependencies(&name) && !ours().is_none_or(is_same)
         };
         Ok(self.origin()?.project_files.iter().any(|it| differs(it)))
     }

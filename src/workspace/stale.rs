@@ -39,7 +39,9 @@ impl Workspace {
                 let (inside, location) = (files::path_of(path), self.file(path));
                 inside.starts_with(&loan.project)
                     && loan.made_from.iter().any(|it| inside.extension() == Some(it.as_ref()))
-                    && location.symlink_metadata().is_ok_and(|it| it.atime() == 0)
+                    && is_built(inside)
+                    // One that was deleted cannot have been read.
+                    && location.symlink_metadata().ok().is_none_or(|it| it.atime() == 0)
             };
             let Some(source) = changed.iter().find(is_unread_source) else { continue };
             let lent = mirror::survey(&self.tree(), &loan.path.as_str().into(), &|_, _| true)?;
@@ -60,4 +62,11 @@ fn is_product(path: &Path, file: &Metadata) -> bool {
     let extension = path.extension().and_then(|it| it.to_str());
     let is_program = file.mode() & 0o100 != 0 && extension.is_none();
     file.is_file() && (is_program || extension.is_some_and(|it| PRODUCT_EXTENSIONS.contains(&it)))
+}
+
+/// Files such as `.eslintrc.js`, `vite.config.ts` and `a.test.ts` go into no build.
+fn is_built(source: &Path) -> bool {
+    let name = source.file_name().unwrap_or_default().to_string_lossy();
+    !name.starts_with('.')
+        && ![".config.", ".test.", ".spec.", ".d."].iter().any(|it| name.contains(it))
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ignored::IgnoreRules;
 use super::ledger::Ledger;
-use super::recognise::{Recognised, recognise};
+use super::recognise::{Recognised, may_be_copied_secret, recognise};
 use super::{Order, Purpose, cargo, mirror};
 use crate::git::{self, Listing};
 use crate::os::files::{self, Stamp};
@@ -105,31 +105,31 @@ impl Origin {
         Ok(wanted)
     }
 
-    /// What tools derive from sources, and make again when it is stale, decides no outcome.
     pub(super) fn note(&mut self, wanted: &Wanted, entries: &[(BString, Metadata)]) {
-        let mut hasher = DefaultHasher::new();
-        (self.state, &wanted.path).hash(&mut hasher);
-        for (path, file) in entries.iter().filter(|it| !wanted.is_cargo() && !it.1.is_dir()) {
-            if !path.contains_str("/__pycache__/") {
-                (path, Stamp::from(file)).hash(&mut hasher);
-            }
-        }
-        self.state = hasher.finish();
+        self.state = next_state(self.state, wanted, entries);
     }
 
     /// Whether a worktree that was filled for `order` now would get the same.
     pub fn is_current(&self, order: &Order) -> Result<bool> {
-        let mut now = Self {
-            project_files: Vec::new(),
-            is_whole_tree: false,
-            displaced: Vec::new(),
-            state: 0,
-        };
+        let mut state = 0;
         for wanted in self.wanted(order, &order.ignored_paths()?)? {
-            now.note(&wanted, &if wanted.is_cargo() { Vec::new() } else { wanted.survey(order)? });
+            let entries = if wanted.is_cargo() { Vec::new() } else { wanted.survey(order)? };
+            state = next_state(state, &wanted, &entries);
         }
-        Ok(now.state == self.state)
+        Ok(state == self.state)
     }
+}
+
+/// What tools derive from sources, and make again when it is stale, decides no outcome.
+fn next_state(state: u64, wanted: &Wanted, entries: &[(BString, Metadata)]) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    (state, &wanted.path).hash(&mut hasher);
+    for (path, file) in entries.iter().filter(|it| !wanted.is_cargo() && !it.1.is_dir()) {
+        if !path.contains_str("/__pycache__/") {
+            (path, Stamp::from(file)).hash(&mut hasher);
+        }
+    }
+    hasher.finish()
 }
 
 impl Wanted {
@@ -149,13 +149,14 @@ impl Wanted {
         let target = self.is_cargo().then(|| cargo::Target::at(&location));
         let skipped = self.rule.map_or(&[][..], |rule| &rule.skip);
         // A build may have copied the user's own into its output.
-        let holds_secrets =
-            |name: &[u8]| self.kind == Kind::Build && !self.is_named && name.starts_with(b".env");
+        let holds_secrets = |name: &[u8]| {
+            self.kind == Kind::Build && !self.is_named && may_be_copied_secret(files::path_of(name))
+        };
         mirror::survey(&plan.repository.root, &self.path, &|inner, is_directory| {
             let rest = inner.get(self.path.len() + 1..).unwrap_or_default();
             let is_left_out = is_for_child && plan.files.excludes(inner)
                 || skipped.iter().any(|it| it.as_bytes() == rest)
-                || rest.rsplit_str("/").next().is_some_and(holds_secrets)
+                || !is_directory && rest.rsplit_str("/").next().is_some_and(holds_secrets)
                 || target.as_ref().is_some_and(|it| !it.is_reusable(rest, is_directory));
             rights.can_read(inner) && !is_left_out
         })

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::cli::comparison::{Comparison, run_in_place};
 use crate::cli::exit::Exit;
-use crate::cli::screen::{DIM, GOOD, PLAIN, Screen, WARN, ask};
+use crate::cli::screen::{BOLD, DIM, GOOD, PLAIN, Screen, WARN, ask};
 use crate::cli::session::Session;
 use crate::git::Repository;
 use crate::install::document;
@@ -43,7 +43,15 @@ pub fn run(args: InitArgs, session: &Session) -> Result<Exit> {
     if !args.yes && !std::io::stdin().is_terminal() {
         bail!(Refusal::invalid("there is no terminal to ask on", "Pass --yes to go ahead"));
     }
-    let agrees = |question: String, usual| if args.yes { Ok(true) } else { ask(&question, usual) };
+    // An answer that the flag gives is shown too, since the question says what is run or lent.
+    let agrees = |question: String, usual| {
+        if args.yes {
+            Screen::default().line(DIM, format!("{} yes", question.trim_end())).remark();
+            Ok(true)
+        } else {
+            ask(&question, usual)
+        }
+    };
 
     let is_approved = project::is_approved(&session.home, &repository, &stated.ignored)?;
     if !is_approved && !agrees(lending(".offshoot/config.toml lists", &stated.ignored), false)? {
@@ -75,10 +83,10 @@ pub fn run(args: InitArgs, session: &Session) -> Result<Exit> {
     defaults.ignored.retain(|it| seen.insert(it.clone()));
 
     let file = project::settings_file(root);
-    let is_written = agrees(
-        format!("Save these defaults in .offshoot/config.toml?\n{}", summary(&defaults)),
-        true,
-    )?;
+    if !session.json {
+        Screen::default().end().line(BOLD, "[project]").put(PLAIN, summary(&defaults)).print()?;
+    }
+    let is_written = agrees("Save this in .offshoot/config.toml?".into(), true)?;
     if is_written {
         // A list that the user would not approve is left for those who do.
         let keeps_list = is_refused && defaults.ignored.is_empty();
@@ -103,7 +111,7 @@ pub fn run(args: InitArgs, session: &Session) -> Result<Exit> {
             screen.line(PLAIN, "Nothing was changed.");
             return;
         }
-        screen.line(GOOD.bold(), "Wrote .offshoot/config.toml").put(PLAIN, summary(&defaults));
+        screen.put(GOOD.bold(), "Saved. ");
         match is_sound {
             true => screen.line(DIM, "Next: offshoot run -a 'TASK', or ask your agent to delegate one"),
             false => screen.line(WARN, "Until the two runs agree, a child's verdict may not be yours. Run `offshoot init` again to compare them."),
@@ -187,5 +195,5 @@ fn summary(defaults: &Defaults) -> String {
     let lists =
         [("checks", &defaults.checks), ("setup", &defaults.setup), ("ignored", &defaults.ignored)];
     let stated = lists.into_iter().filter(|(_, list)| !list.is_empty());
-    stated.map(|(key, list)| format!("  {key} = {}\n", toml::Value::from(list.clone()))).collect()
+    stated.map(|(key, list)| format!("{key} = {}\n", toml::Value::from(list.clone()))).collect()
 }

@@ -33,11 +33,11 @@ impl Lack {
     pub fn describe(&self, plan: &Plan) -> String {
         match self {
             Self::Ignored { path, .. } if plan.project.unapproved.iter().any(|it| path.starts_with(it)) => format!(
-                "{}, which `project.ignored` lists without the user's approval; approve it with `offshoot init`, or name it in `inputs.ignored`",
+                "{}, which `project.ignored` lists without the user's approval; the user can approve it with `offshoot init`, or name it in `inputs.ignored`",
                 path.display()
             ),
             Self::Ignored { path, .. } => format!(
-                "{}, which git ignores; name it in `inputs.ignored`, or for good with `offshoot init`",
+                "{}, which git ignores; name it in `inputs.ignored`, or the user can add it to `project.ignored`",
                 path.display()
             ),
             Self::Denied { path, rule, .. } => format!(
@@ -119,7 +119,9 @@ impl Lack {
                 Signs::File { name: name(path), keys: keys_in(&root.join(path)), is_of_tree: true }
             }
             Self::Ignored { path, .. } | Self::Denied { path, .. } => {
-                Signs::Module(name(path).split('.').find(|it| !it.is_empty())?.to_owned())
+                // An editor's `.utils.py.swp` is no module.
+                let stem = name(path).split('.').next().unwrap_or_default().to_owned();
+                Signs::Module(Some(stem).filter(|it| !it.is_empty())?)
             }
             Self::Outside(path)
             | Self::Checkout(path)

@@ -30,7 +30,10 @@ patterns! {
     BROKEN_CODE = r"[:(]\d+([:,]\d+)?\)?:? (- )?(fatal )?error\b|^error\[E\d|SyntaxError|^\S+\.go:\d+:\d+: ";
     /// The program says that it goes on.
     IN_PASSING = r"(?i)\b(warn(ing)?|notice|ignoring|ignored|skip(ping|ped)?|continuing|optional|falling back|using (the )?defaults?)\b";
-    UNAVAILABLE = r"(?i)no such|not ?found|(cannot|can't|could ?n[o']t|unable to|failed to) (open|find|read|load|resolve|access|stat|create|connect|cd|import)|missing|does ?n[o']t exist|no rule to make|no module named|enoent|eacces|erofs|permission denied|read-only file|exists?\(|is ?file\(";
+    UNAVAILABLE = r"(?i)no such|not ?found|(cannot|can't|could ?n[o']t|unable to|failed to) (open|find|read|load|resolve|access|stat|create|connect|cd|import)|missing($|[^ ]| [^0-9r])|does ?n[o']t exist|no rule to make|no module named|enoent|eacces|erofs|permission denied|read-only file|exists?\(|is ?file\(";
+    FAILED_IMPORT = r"(?i)no module named|cannot import|(cannot|could not|failed to) (find|resolve|load) (module|import|such file|package)|could not resolve|file not found for module";
+    /// A variable has no value.
+    UNSET = r"(?i)keyerror|key not found|not ?(set|defined|found|present|configured)|undefined|unbound|unset|missing|required|must be|is empty|improperly";
     /// Rust reports a missing file without its name.
     NAMELESS = r"kind: NotFound|^[^/.]*\(os error 2\)";
     REFUSED_BY_PROXY = r"(?i)tunnel|proxy ?(error|connect|respon)|(response|error|status|code|http(/\S+)?):? +403\b|\b403:? forbidden|\be403\b|: forbidden$|fetch failed|not in inputs\.network";
@@ -83,9 +86,11 @@ fn has_word(line: &str, word: &str) -> bool {
     })
 }
 
-/// Whether `line` names this variable. A short name could be any word, such as DEBUG.
+/// Whether `line` says that this variable has no value. A short name could be any word, such as DEBUG.
 fn has_variable(line: &str, name: &str) -> bool {
-    (name.len() > 5 || name.len() > 3 && name.contains('_')) && has_word(line, name)
+    (name.len() > 5 || name.len() > 3 && name.contains('_'))
+        && has_word(line, name)
+        && says(&UNSET, line)
 }
 
 impl Signs {
@@ -101,7 +106,7 @@ impl Signs {
                     line[..at].ends_with(['\'', '"', '`', '/', '.'])
                         && line[at + stem.len()..].starts_with(['\'', '"', '`', '.'])
                 });
-                is_quoted && says(&UNAVAILABLE, line)
+                is_quoted && says(&FAILED_IMPORT, line)
             }
             Self::Host(address) => match address.rsplit_once(':') {
                 Some(("localhost", port)) => {
@@ -169,38 +174,68 @@ impl Report {
         if self.is_silent() {
             return matches!(signs, Signs::Host(_)) && !went_on;
         }
-        let mentions: Vec<_> =
-            self.lines.iter().map(|it| signs.are_in(it) && !says(&EPILOGUE, it)).collect();
-        let Some(first_mention) = mentions.iter().position(|it| *it) else { return false };
-        let others = || self.lines.iter().enumerate().filter(|(at, _)| !mentions[*at]);
-        let is_unexplained =
-            |at: usize| !mentions[at..].iter().take(1 + EXPLANATION_LINES).any(|it| *it);
-        if others().any(|(at, line)| {
-            says(&ASSERTION, line) && is_unexplained(at)
-                || at < first_mention && !is_of_network && says(&BROKEN_CODE, line)
-        }) {
-            return false;
-        }
-        let report_start = others().find(|(_, line)| says(&FAILURE, line)).map(|it| it.0);
-        let last_failed_test = others().rfind(|(_, line)| says(&FAILED_TEST, line)).map(|it| it.0);
-        // Of several such lines in a row, the last decides.
-        let ends_a_run = |at: &usize| mentions[*at] && mentions.get(at + 1) != Some(&true);
-        (first_mention..mentions.len()).filter(ends_a_run).any(|at| {
-            let (line, next) = (&self.lines[at], self.lines.get(at + 1));
-            let is_followed_by_test = last_failed_test > Some(at);
-            // The tool gives up right after it, whatever it called the line.
-            let is_given_up = next.is_some_and(|it| says(&EPILOGUE, it));
-            if says(&IN_PASSING, line) {
-                return is_of_network && is_given_up && !went_on;
-            }
-            let is_within_report =
-                report_start.is_some_and(|start| start < at) || says(&FAILED_TEST, line);
-            let is_elaborated =
-                next.is_some_and(|it| it.starts_with([' ', '\t']) || says(&FAILURE, it));
-            let is_the_error = says(&FAILURE, line) && is_elaborated && !is_followed_by_test;
-            is_within_report && !(went_on && is_followed_by_test)
-                || !went_on && (next.is_none() || is_given_up || is_the_error)
-        })
+        let is_mention = |line: &String| signs.are_in(line) && !says(&EPILOGUE, line);
+        let marked =
+            Marked { lines: &self.lines, mentions: self.lines.iter().map(is_mention).collect() };
+        // A compiler's error about a package that it could not fetch comes before the reason.
+        let has_own_cause = marked.has_unexplained_assertion()
+            || !is_of_network && marked.starts_with_broken_code();
+        !has_own_cause
+            && marked.last_of_each_run().any(|at| match says(&IN_PASSING, &self.lines[at]) {
+                // pip only warns of a host, and then gives up.
+                true => is_of_network && marked.is_given_up(at) && !went_on,
+                false if went_on => marked.is_within_report(at) && !marked.precedes_failed_test(at),
+                false => marked.is_within_report(at) || marked.is_last_word(at),
+            })
+    }
+}
+
+/// A report, with the lines that speak of one lack marked.
+struct Marked<'a> {
+    lines: &'a [String],
+    mentions: Vec<bool>,
+}
+
+impl Marked<'_> {
+    /// Where a line that is no mention matches `pattern`.
+    fn others(&self, pattern: &Regex) -> impl Iterator<Item = usize> {
+        (0..self.lines.len()).filter(|at| !self.mentions[*at] && says(pattern, &self.lines[*at]))
+    }
+
+    fn last_of_each_run(&self) -> impl Iterator<Item = usize> {
+        (0..self.lines.len())
+            .filter(|at| self.mentions[*at] && self.mentions.get(at + 1) != Some(&true))
+    }
+
+    fn has_unexplained_assertion(&self) -> bool {
+        self.others(&ASSERTION)
+            .any(|at| !self.mentions[at..].iter().take(1 + EXPLANATION_LINES).any(|it| *it))
+    }
+
+    fn starts_with_broken_code(&self) -> bool {
+        self.others(&BROKEN_CODE).next().is_some_and(|at| !self.mentions[..at].contains(&true))
+    }
+
+    /// A failure was announced, and this line is part of what explains it.
+    fn is_within_report(&self, at: usize) -> bool {
+        self.others(&FAILURE).next().is_some_and(|start| start < at)
+            || says(&FAILED_TEST, &self.lines[at])
+    }
+
+    fn precedes_failed_test(&self, at: usize) -> bool {
+        self.others(&FAILED_TEST).any(|other| other > at)
+    }
+
+    fn is_given_up(&self, at: usize) -> bool {
+        self.lines.get(at + 1).is_some_and(|next| says(&EPILOGUE, next))
+    }
+
+    /// Nothing follows but more about the same error.
+    fn is_last_word(&self, at: usize) -> bool {
+        let Some(next) = self.lines.get(at + 1) else { return true };
+        let is_elaborated = next.starts_with([' ', '\t']) || says(&FAILURE, next);
+        self.is_given_up(at)
+            || says(&FAILURE, &self.lines[at]) && is_elaborated && !self.precedes_failed_test(at)
     }
 }
 
@@ -245,9 +280,22 @@ mod tests {
             "Traceback:\nFileNotFoundError: No such file: '.env'\nTraceback:\nAssertionError",
             "error: process.env is not found",
             "a.c:3:1: error: expected ';'\nsh: .env: not found",
+            "Traceback:\n    os.environ.get('DATABASE_URL') + 1\nTypeError: no sum",
             "FAIL add\nwarning: .env not found",
         ] {
             assert!(!Report::new(output).blames(&dotenv()), "{output}");
+        }
+    }
+
+    #[test]
+    fn a_file_that_nothing_asked_for_is_blamed_only_by_a_failed_import() {
+        for (error, expected) in [
+            ("ModuleNotFoundError: No module named 'app.data'", true),
+            ("TypeError: f() missing 1 required positional argument: 'data'", false),
+            ("KeyError: 'data' not found", false),
+        ] {
+            let report = Report::new(&format!("Traceback:\n{error}"));
+            assert_eq!(report.blames(&Signs::Module("data".into())), expected, "{error}");
         }
     }
 

@@ -28,6 +28,7 @@ mod architecture {
 }
 
 const BROKERED: &[c_long] = &[
+    libc::SYS_bind,
     libc::SYS_connect,
     libc::SYS_listen,
     libc::SYS_fchmod,

@@ -81,6 +81,8 @@ fn serve(
         let arguments = call.arguments();
         match call.number() {
             libc::SYS_listen => switchboard.listen(call),
+            libc::SYS_bind if datagrams.holds(&call) => datagrams.bind(&call),
+            libc::SYS_bind => call.let_through(),
             libc::SYS_connect if datagrams.holds(&call) => call.finish(datagrams.connect(&call)),
             libc::SYS_connect => switchboard.connect(call),
             libc::SYS_sendto if datagrams.holds(&call) => {

@@ -19,7 +19,7 @@ const ARCHITECTURE: u32 = 0xC000_00B7;
 pub const ALLOW: sock_filter = verdict(libc::SECCOMP_RET_ALLOW);
 pub const ASK_WARDEN: sock_filter = verdict(libc::SECCOMP_RET_USER_NOTIF);
 
-const fn instruction(code: u32, k: u32, jt: u8, jf: u8) -> sock_filter {
+pub const fn instruction(code: u32, k: u32, jt: u8, jf: u8) -> sock_filter {
     sock_filter { code: code as u16, jt, jf, k }
 }
 

@@ -81,6 +81,7 @@ pub fn share(
     fitting.share_stores(&settings)?;
     fitting.pass_variables()?;
     fitting.share_python()?;
+    fitting.hide_secrets_of_installations();
     fitting.link_named_paths()?;
     fitting.set_variables();
     Ok(fitting.tools)

@@ -8,6 +8,7 @@ use anyhow::Result;
 use super::home::link;
 use super::{Fitting, installation};
 use crate::os::files;
+use crate::settings::read_text;
 use crate::toolchain::python::{self, Installation, Pointers};
 use crate::toolchain::{self, Environments};
 use crate::workspace::repoint;
@@ -27,18 +28,24 @@ impl Fitting<'_> {
             for row in toolchain::all() {
                 row.environments.iter().try_for_each(|it| self.share_own_environments(it))?;
             }
+            self.share_named_environments()?;
         }
         self.tools.environments.extend(python::on_search_path());
 
-        // A version manager's shims or `conda run` may lead to any of these.
-        let others = self.tools.places.iter().flat_map(|it| python::held_environments(it));
-        let mut all: Vec<_> = others.chain([files::user_home().join(".local")]).collect();
-        for environment in &self.tools.environments {
-            all.extend(python::held_environments(environment).chain([environment.clone()]));
-        }
+        // A version manager's shims or a link on PATH may lead to any of these.
+        let managers =
+            toolchain::all().flat_map(|it| &it.installations).filter_map(|it| it.locate());
+        let linked =
+            self.policy.lent().filter(|it| it.ends_with("pyvenv.cfg")).filter_map(Path::parent);
+        let mut all = self.tools.environments.clone();
+        all.extend(
+            managers
+                .flat_map(|it| python::held_environments(&it))
+                .chain(linked.map(Path::to_owned)),
+        );
+        all.push(files::user_home().join(".local"));
         all.retain(|it| !it.starts_with(self.root));
-        let packages: Vec<_> =
-            all.iter().rev().flat_map(|it| python::package_directories(it)).collect();
+        let packages: Vec<_> = all.iter().flat_map(|it| python::package_directories(it)).collect();
         if !self.origin.is_whole_tree {
             packages.iter().for_each(|it| self.hide_copies(it));
         }
@@ -84,6 +91,45 @@ impl Fitting<'_> {
                 {
                     for needed in installation(&environment.join("bin/python")) {
                         self.policy.share(needed);
+                    }
+                    self.tools.environments.push(environment);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Of conda's environments, only those of this project: the ones that it is installed in, and
+    /// those that a check or a manifest names, as for `conda run -n`.
+    fn share_named_environments(&mut self) -> Result<()> {
+        let installations = self.policy.lent().filter(|it| it.ends_with("conda-meta"));
+        let mut holders: Vec<_> =
+            installations.map(|it| (it.with_file_name("envs"), None)).collect();
+        let in_home = toolchain::all().flat_map(|it| &it.named_environments);
+        holders.extend(in_home.filter_map(|it| Some((it.locate()?, Some(&it.at)))));
+        let manifests = self
+            .origin
+            .project_files
+            .iter()
+            .filter(|it| it.file_stem().is_some_and(|it| it == "environment"));
+        let manifests: Vec<_> =
+            manifests.filter_map(|it| read_text(&self.root.join(it)).ok().flatten()).collect();
+        let stated =
+            manifests.iter().flat_map(|it| it.lines()).filter_map(|it| it.strip_prefix("name:"));
+        let commands = self.plan.checks.iter().chain(&self.plan.project.setup);
+        let words: Vec<_> = commands.flat_map(|it| it.split([' ', '='])).collect();
+        let asked = words.windows(2).filter(|it| matches!(it[0], "-n" | "--name")).map(|it| it[1]);
+        let names: Vec<_> =
+            stated.chain(asked).map(|it| it.trim().trim_matches(['"', '\''])).collect();
+        for (holder, at) in holders {
+            for environment in files::children(&holder) {
+                let mut packages = python::package_directories(&environment).into_iter();
+                let is_own = names.iter().any(|name| environment.ends_with(name))
+                    || packages.any(|it| !python::installed_from(self.root, &it).is_empty());
+                if is_own && self.policy.may_share(&environment) {
+                    self.share_programs(&environment.join("bin"));
+                    if let (Some(at), Some(name)) = (at, environment.file_name()) {
+                        link(&environment, &self.workspace.home().join(at).join(name))?;
                     }
                     self.tools.environments.push(environment);
                 }

@@ -25,7 +25,7 @@ impl Fitting<'_> {
         Ok(())
     }
 
-    fn share_programs(&mut self, directory: &Path) {
+    pub(super) fn share_programs(&mut self, directory: &Path) {
         // The system's own links stay within the system, and there are thousands.
         if ["/usr/bin", "/usr/sbin", "/bin", "/sbin"].map(Path::new).contains(&directory) {
             return;
@@ -40,6 +40,22 @@ impl Fitting<'_> {
         for target in links.flat_map(|it| it.canonicalize()) {
             if !self.policy.can_read(&target) {
                 installation(&target).into_iter().for_each(|path| self.policy.share(path));
+            }
+        }
+    }
+
+    /// Asked once every installation has been shared.
+    pub(super) fn hide_secrets_of_installations(&mut self) {
+        for kind in toolchain::all().flat_map(|it| &it.prefixes) {
+            let marks = self
+                .policy
+                .lent()
+                .filter(|it| kind.mark.as_ref().is_some_and(|mark| it.ends_with(mark)));
+            let secrets =
+                marks.flat_map(|mark| kind.secrets.iter().map(|it| mark.with_file_name(it)));
+            for secret in secrets.flat_map(|it| it.canonicalize()).collect::<Vec<_>>() {
+                self.policy.listable.extend(secret.parent().map(Path::to_owned));
+                self.policy.hidden.insert(secret);
             }
         }
     }

@@ -73,10 +73,19 @@ impl Fitting<'_> {
                 if is_option_list && home.contains(' ') {
                     continue;
                 }
-                let of_project = is_option_list.then(|| self.tools.project_variables.remove(name));
-                let old = of_project.flatten().or_else(|| self.base.environment.remove(name));
-                let value = template.replace("{home}", &home).replace("{tmp}", &tmp);
-                self.base.set(name, value.replace("{old}", &old.unwrap_or_default()).trim());
+                let filled = template.replace("{home}", &home).replace("{tmp}", &tmp);
+                let with = |old: &str| filled.replace("{old}", old).trim().to_owned();
+                let mut old = self.base.environment.remove(name).unwrap_or_default();
+                // The warden adds the proxy to these, and only a build tool's launcher reads them.
+                if proxy::JAVA_OPTIONS.contains(&name.as_str()) {
+                    old = self.tools.project_variables.remove(name).unwrap_or(old);
+                }
+                self.base.set(name, with(&old));
+                if let (true, Some(own)) =
+                    (is_option_list, self.tools.project_variables.get_mut(name))
+                {
+                    *own = with(own);
+                }
             }
         }
     }

@@ -274,3 +274,25 @@ fn a_rule_on_dependencies_binds_a_claude_childs_tools_and_not_its_builds() {
     let was_shown: Vec<_> = last.tool_results().iter().map(|it| it.contains("CONTENT")).collect();
     assert_eq!(was_shown, [false, true], "{:?}", last.tool_results());
 }
+
+each_mechanism!(a_udp_socket_hears_only_the_childs_own, "needs python3");
+fn a_udp_socket_hears_only_the_childs_own(world: World) {
+    let outside = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+    let port = outside.local_addr().unwrap().port();
+    drop(outside);
+    let listen = format!(
+        "import socket
+own = socket.socket(socket.AF_INET, socket.SOCK_DGRAM); own.bind(('127.0.0.1', {port})); own.settimeout(1.5)
+own.sendto(b'own', own.getsockname()); print('ready', flush=True)
+while True: print(own.recv(9).decode(), flush=True)"
+    );
+    world.write("listen.py", listen);
+    let client = world.server();
+    let card = client.spawn(json!({"task": "python3 listen.py; true"}));
+    crate::support::eventually("it listens", || client.part(&card, "transcript").contains("ready"));
+    std::net::UdpSocket::bind("127.0.0.1:0")
+        .unwrap()
+        .send_to(b"other", ("127.0.0.1", port))
+        .unwrap();
+    assert_eq!(client.wait(&card)["summary"], "ready\nown");
+}

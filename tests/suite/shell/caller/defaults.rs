@@ -57,6 +57,8 @@ fn setup_runs_only_where_dependencies_are_missing_or_have_changed(world: World) 
     world.write("node_modules/list", "the user's\n");
     let first_line = |task| client.evidence(&run(task))["observed"]["checks"][0]["output"].take();
     assert_has(first_line("touch new"), "the user's");
+    world.write("package.json", "{}");
+    assert_has(first_line(r#"echo '{"scripts": {}}' > package.json"#), "the user's");
     assert_has(first_line("echo two > package.json"), "two");
     let broken = run("echo broken > package.json");
     assert_verdict(&client, &broken, "refuted");
@@ -136,4 +138,34 @@ fn a_mistake_in_the_table_is_named() {
     assert_verdict(&client, &checked(&client, "true"), "verified");
     world.settings("project.checks = ['x']");
     assert_has(client.spawn_refusal(json!({"task": "true"})), "belongs in a repository's");
+}
+
+#[test]
+fn a_file_that_git_does_not_ignore_is_work_even_where_setup_wrote() {
+    let world = World::new();
+    world.write(".gitignore", "gen/*\n!gen/*.py\n");
+    defaults(&world, "setup = 'mkdir -p gen; touch gen/cache'");
+    let client = world.server();
+    let evidence = client.evidence(&client.run(json!({"task": "touch gen/new.py"})));
+    assert_eq!(each(&evidence["observed"]["changes"], "path"), ["gen/new.py"]);
+}
+
+#[test]
+fn setup_neither_runs_against_a_deny_rule_nor_changes_a_backends_settings() {
+    let world = World::new();
+    world.sh("mkdir ~/.mine ../elsewhere; echo mine > ~/.mine/settings");
+    world.settings("[backends.mine]\ncommand = ['sh', '-c', 'cat ~/.mine/settings; ls ~']\nfiles = ['~/.mine/settings']");
+    defaults(
+        &world,
+        &format!(
+            "setup = 'rm -r ~/.mine; ln -s {}/elsewhere ~/.mine; touch ~/ran'",
+            world.root.display()
+        ),
+    );
+    let client = world.server();
+    assert_eq!(client.run(json!({"task": "Go.", "backend": "mine"}))["summary"], "mine\nran");
+    assert_eq!(world.sh("ls ../elsewhere"), "");
+    let denied =
+        super::run_denied(&world, &client, &["Bash(touch *)"], json!({"task": "ls ~; echo end"}));
+    assert_eq!(denied["summary"], "end");
 }

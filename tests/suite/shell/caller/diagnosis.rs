@@ -153,3 +153,13 @@ fn with_no_tracer_a_file_that_the_report_names_is_looked_up() {
     assert_has(&checked(&client, "cat .env")["cause"], "needs .env");
     assert_verdict(&client, &checked(&client, "cat absent"), "refuted");
 }
+
+each_mechanism!(a_lack_on_the_snapshot_does_not_excuse_what_the_child_broke);
+fn a_lack_on_the_snapshot_does_not_excuse_what_the_child_broke(world: World) {
+    with_dotenv(&world);
+    let client = world.server();
+    let checks = ["grep -q fn src/a.rs || { echo wrong; exit 1; }; test -f .env"];
+    for (task, verdict) in [("touch new", "unchecked"), ("echo > src/a.rs", "refuted")] {
+        assert_verdict(&client, &client.run(json!({"task": task, "checks": checks})), verdict);
+    }
+}

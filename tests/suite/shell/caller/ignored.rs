@@ -22,7 +22,11 @@ const NEEDED: [(&str, &str); 13] = [
     ("vendor/bundle/gem.rb", ""),
 ];
 
-const PRIVATE: [(&str, &str); 9] = [
+const PRIVATE: [(&str, &str); 13] = [
+    ("settings/production.py", "# Automatically generated"),
+    ("db.php", "// Do not edit: generated\ndefine('DB_PASSWORD', 'abcdefgh');"),
+    ("stripe.py", "# @generated\nSTRIPE_KEY = 'abcdefgh'"),
+    ("out/build/debug/credentials.json", ""),
     (".env", "A=b"),
     (".yarn/notes.txt", ""),
     ("api/gen/key.pem", ""),
@@ -98,8 +102,8 @@ fn an_old_build_that_stands_in_for_the_change_verifies_nothing(world: World) {
         ("echo bad > a/index.js", test.to_owned(), "unchecked"),
         ("echo bad > a/index.js", format!("{build} && grep -q good a/dist/index.js"), "refuted"),
         ("echo good too > a/index.js", format!("{build} && {test}"), "verified"),
-        ("echo good too > test.js; touch a/notes.md", test.to_owned(), "verified"),
-        ("echo bad > a/index.js", test.to_owned(), "unchecked"),
+        ("echo good too > test.js; touch a/notes.md a/lint.config.js", test.to_owned(), "verified"),
+        ("rm a/index.js", test.to_owned(), "unchecked"),
     ] {
         let card = client.run(json!({"task": task, "checks": [check]}));
         assert_verdict(&client, &card, verdict);
@@ -118,9 +122,10 @@ fn the_childs_change_is_newer_than_what_is_made_from_it(world: World) {
     assert_eq!(seen_by_check(&world.server(), "echo x > a.y", "find a.y -newer z.c"), "a.y");
 }
 
-each_mechanism!(dependencies_behind_a_link_are_found);
-fn dependencies_behind_a_link_are_found(world: World) {
-    world.sh("echo node_modules > .gitignore; mkdir -p ../shared/a; touch ../shared/a/index; ln -s ../shared node_modules");
+each_mechanism!(a_link_out_of_the_repository_serves_only_if_it_leads_to_dependencies);
+fn a_link_out_of_the_repository_serves_only_if_it_leads_to_dependencies(world: World) {
+    world.sh("echo node_modules > .gitignore; echo venv >> .gitignore; mkdir -p ../shared/node_modules ../private; touch ../shared/node_modules/a ../private/key
+        ln -s ../shared/node_modules .; ln -s ../private venv");
     let client = world.server();
-    assert_verdict(&client, &checked(&client, "cat node_modules/a/index"), "verified");
+    assert_verdict(&client, &checked(&client, "cat node_modules/a && ! cat venv/key"), "verified");
 }

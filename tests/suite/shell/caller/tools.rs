@@ -84,10 +84,16 @@ fn a_narrow_child_gets_no_store_or_environment_that_holds_the_projects_code(worl
     world.write("../environment/bin/python3", "");
     put_on_path(&world, "environment/bin");
     world.sh("touch pom.xml");
+    let tool = world.home.join(".local/share/uv/tools/p");
+    world.sh(&format!(
+        "mkdir -p {0}; cp -r ../environment/lib {0}; touch {0}/pyvenv.cfg",
+        tool.display()
+    ));
     let (maven, home) = (world.home.join(".m2/repository"), &world.home);
     world.write(maven.join("org/own/maven-metadata-local.xml"), "");
     let own = [
         packages.join("p/code.py"),
+        tool.join("lib/python3/site-packages/p/code.py"),
         maven.join("org/own/1/a.jar"),
         home.join(".cache/go-build/a"),
         home.join(".cache/uv/a"),
@@ -115,4 +121,24 @@ fn a_tools_settings_come_without_their_logins(world: World) {
     );
     assert_verdict(&client, &card, "verified");
     assert_has(client.part(&card, "inputs"), &format!(r#""{}/.npmrc""#, world.home.display()));
+}
+
+each_mechanism!(of_condas_environments_only_the_projects_own_comes_and_without_its_keys);
+fn of_condas_environments_only_the_projects_own_comes_and_without_its_keys(world: World) {
+    world.sh("echo 'name: own' > environment.yml; mkdir ../conda; cd ../conda; mkdir -p condabin conda-meta
+        for name in own other; do mkdir -p envs/$name/bin envs/$name/conda-meta; echo $name > envs/$name/bin/tool; echo key > envs/$name/conda-meta/state; done");
+    put_on_path(&world, "conda/condabin");
+    let look = format!(
+        "cd {}/conda/envs; cat own/bin/tool other/bin/tool own/conda-meta/state 2>/dev/null; true",
+        world.root.display()
+    );
+    assert_eq!(seen_by_check(&world.server(), "touch new", &look), "own");
+}
+
+#[cfg(target_os = "linux")]
+each_mechanism!(a_runtime_finds_the_limits_of_the_users_control_group);
+#[cfg(target_os = "linux")]
+fn a_runtime_finds_the_limits_of_the_users_control_group(world: World) {
+    let look = "cat /proc/self/cgroup";
+    assert_eq!(seen_by_check(&world.server(), "touch new", look), world.sh(look));
 }
