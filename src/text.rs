@@ -52,6 +52,11 @@ pub fn label(variant: impl Serialize) -> String {
     value.as_str().unwrap_or_default().to_owned()
 }
 
+/// A program's output as text, without the sequences that it sends to a terminal.
+pub fn without_colours(output: &[u8]) -> String {
+    anstream::adapter::strip_str(&String::from_utf8_lossy(output)).to_string()
+}
+
 /// A directory of the repository, as evidence names it.
 pub fn directory(from_root: &std::path::Path) -> String {
     if from_root.as_os_str().is_empty() { ".".into() } else { from_root.display().to_string() }

@@ -45,7 +45,7 @@ pub fn run_in_place(command: &str, directory: &Path) -> Result<Check> {
     Ok(Check {
         command: command.into(),
         exit_code: status.code().unwrap_or(128),
-        output: text::tail(&String::from_utf8_lossy(&output), OUTPUT_BYTES),
+        output: text::tail(&text::without_colours(&output), OUTPUT_BYTES),
         seconds: (started.elapsed().as_secs_f64() * 100.0).round() / 100.0,
         ..Check::default()
     })
@@ -85,7 +85,7 @@ impl Comparison {
         }
         let passes_in_place = self.in_place.as_ref().map(Check::passed);
         match (passes_in_place, self.in_sandbox.exit_code == 0) {
-            (Some(false), false) => screen.line(WARN, "  It fails in your checkout too."),
+            (Some(false), false) => screen.line(WARN, "  It fails in your checkout too, so a child is verified only if it makes it pass."),
             (Some(false), true) => screen.line(
                 WARN,
                 "  It fails only in your checkout, so it depends on something there that a clean copy lacks.",
@@ -94,6 +94,7 @@ impl Comparison {
                 WARN,
                 "  It fails only in the sandbox, and asked in vain for no file or host. It may need one of your variables: see `allow.env` and `project.env`.",
             ),
+            (_, true) if !self.lacked.is_empty() => screen.line(WARN, "  It passes without these, but may skip tests that need them."),
             _ => screen,
         };
         for lack in &self.lacked {

@@ -76,6 +76,11 @@ impl Runner<'_> {
             let explained = outcome.runs.into_iter().enumerate().map(|(position, mut ran)| {
                 let mut causes = self.blamed(&ran.lacks, &ran.check, &ran.report(position, log)?);
                 causes.extend(ran.experiment.into_iter().flat_map(|it| it.lacks));
+                if ran.check.exit_code == 0 {
+                    // A test may have been skipped for want of one of the project's files.
+                    causes.clear();
+                    ran.lacks.retain(|it| it.stand_in().is_some());
+                }
                 ran.lacks.retain(|it| it.is_worth_a_hint() && !causes.contains(it));
                 ran.check.inconclusive = outcome.doubt.clone();
                 Ok((ran.check, [causes, ran.lacks].concat()))

@@ -120,7 +120,7 @@ impl Shell<'_> {
             command: redactor.clean_text(command),
             directory: Some(crate::text::directory(directory)),
             exit_code,
-            output: excerpt.finish(exit_code == 0),
+            output: crate::text::without_colours(excerpt.finish(exit_code == 0).as_bytes()),
             seconds: (started.elapsed().as_secs_f64() * 100.0).round() / 100.0,
             refused_hosts: exit.refused,
             ..Check::default()

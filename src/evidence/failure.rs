@@ -60,6 +60,9 @@ impl Runner<'_> {
 
             let hints =
                 lacks.iter().filter(|it| it.is_worth_a_hint() && cause.as_ref() != Some(it));
+            // The check has shown that it passes without those that it lacked on the snapshot.
+            let hints =
+                hints.filter(|it| earlier.check.exit_code != 0 || !earlier.lacks.contains(it));
             let check = &mut ran.check;
             check.hints = hints.take(MOST_HINTS).map(|it| it.describe(self.plan)).collect();
             check.failed_on_snapshot = Some(earlier.check.exit_code != 0);
@@ -87,7 +90,7 @@ impl Runner<'_> {
     pub(super) fn blamed(&self, lacks: &[Lack], check: &Check, report: &Report) -> Vec<Lack> {
         let is_cause = |lack: &&Lack| {
             // An installer has no other business with a host.
-            check.setup_failed && matches!(lack, Lack::Host(_) | Lack::DirectNetwork)
+            check.setup_failed && matches!(lack, Lack::Host(_) | Lack::DirectNetwork(_))
                 || lack.signs(&self.plan.repository.root).is_some_and(|it| report.blames(&it))
         };
         lacks.iter().filter(is_cause).cloned().collect()

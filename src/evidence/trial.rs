@@ -48,7 +48,7 @@ pub(super) struct Outcome {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Ran {
     pub check: Check,
-    /// For a failure: what it lacked. Without a trace, only what its report blames or names.
+    /// What it lacked. Without a trace, only what the report of a failure blames or names.
     pub lacks: Vec<Lack>,
     pub experiment: Option<Experiment>,
     /// For a traced pass: the ignored paths that it wrote in, and so fills for itself.
@@ -162,23 +162,22 @@ impl Runner<'_> {
         } else {
             Vec::new()
         };
-        if check.exit_code != 0 {
+        if check.exit_code != 0 || trial.is_traced {
             let (plan, report) = (self.plan, report(log)?);
             if trial.is_traced {
-                lacks = diagnosis::lacks(plan, sandbox, &trace)?;
+                lacks = diagnosis::lacks(plan, sandbox, &trace, &report)?;
             } else if report.misses_something() {
                 let presumed =
                     diagnosis::presumed_trace(plan, sandbox.tree(), trial.directory, &report)?;
-                lacks = diagnosis::lacks(plan, sandbox, &presumed)?;
+                lacks = diagnosis::lacks(plan, sandbox, &presumed, &report)?;
                 lacks.retain(|it| {
                     it.signs(&plan.repository.root).is_some_and(|it| report.blames(&it))
                 });
             }
-            let hosts = check.refused_hosts.iter().map(|it| Lack::Host(it.clone()));
-            let new: Vec<_> = hosts.filter(|it| !lacks.contains(it)).collect();
-            lacks.extend(
-                new.into_iter().chain(diagnosis::withheld_variables(plan, sandbox, &report)),
-            );
+            let hosts: Vec<_> =
+                check.refused_hosts.iter().map(|it| Lack::Host(it.clone())).collect();
+            lacks.retain(|it| !hosts.contains(it));
+            lacks = [hosts, lacks, diagnosis::withheld_variables(plan, sandbox, &report)].concat();
         }
         Ok(Ran { check, lacks, experiment: None, outputs, went_on: trace.went_on, failed_first })
     }

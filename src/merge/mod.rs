@@ -329,6 +329,9 @@ fn detail(reply: &Merge, is_clear: bool, args: &MergeArgs) -> Option<&'static st
         None if reply.files.is_empty() => Some(
             "There was nothing to change. Edits made since an earlier merge were left as they are.",
         ),
+        None if reply.merged && reply.checks.iter().any(|it| it.setup.is_some()) => {
+            Some("Its checks ran after the project's setup. Run that in your checkout too.")
+        }
         None => None,
     }
 }

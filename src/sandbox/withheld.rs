@@ -108,6 +108,7 @@ impl Sandbox {
         let is_reached = if in_home.is_some() { path.exists() } else { policy.can_read(&real) };
         let is_on_the_way = self.root.starts_with(&real)
             || real.starts_with(&policy.workspace)
+            || policy.workspace.starts_with(&real)
             || policy.lent().any(|it| it.starts_with(&real));
         let is_kernels = KERNEL.iter().any(|it| real.starts_with(it) || path.starts_with(it));
         if is_reached || is_on_the_way || is_kernels {

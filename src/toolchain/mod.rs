@@ -71,6 +71,8 @@ pub struct Toolchain {
 
     /// Patterns of the lines with which it passes on a failure, and adds nothing of its own.
     pub epilogue: Vec<String>,
+    /// Patterns of the lines with which it gives up on a package that it could not download.
+    pub failed_download: Vec<String>,
 }
 
 /// A command that applies where `file` exists.
@@ -330,7 +332,9 @@ mod tests {
             glob_set(row.ignored.iter().map(|it| &it.name).chain(&row.repoint).cloned());
             let of_tests = row.tests.iter().flat_map(|it| &it.holding);
             let of_rewrites = row.rewrite.iter().map(|it| &it.pattern);
-            for pattern in of_tests.chain(of_rewrites).chain(&row.epilogue) {
+            for pattern in
+                of_tests.chain(of_rewrites).chain(&row.epilogue).chain(&row.failed_download)
+            {
                 regex::Regex::new(pattern).unwrap();
             }
         }

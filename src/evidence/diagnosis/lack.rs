@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::report::Signs;
 use crate::os::files;
 use crate::request::Plan;
+use crate::sandbox::HostRule;
 use crate::settings::read_text;
+use crate::toolchain;
 
 const WITH_MOUNTS: &str = "only the bubblewrap sandbox allows that";
 
@@ -15,14 +17,22 @@ const WITH_MOUNTS: &str = "only the bubblewrap sandbox allows that";
 /// absent from a directory that was listed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Lack {
-    Ignored { path: PathBuf, is_sought: bool },
-    Denied { path: PathBuf, rule: String, is_sought: bool },
+    Ignored {
+        path: PathBuf,
+        is_sought: bool,
+    },
+    Denied {
+        path: PathBuf,
+        rule: String,
+        is_sought: bool,
+    },
     Outside(PathBuf),
     Checkout(PathBuf),
     Unwritable(PathBuf),
     Socket(PathBuf),
     Host(String),
-    DirectNetwork,
+    /// With the host, if the report names it.
+    DirectNetwork(Option<String>),
     Datagram,
     OtherSocket,
     Variable(String),
@@ -32,10 +42,14 @@ impl Lack {
     /// What was lacking and what supplies it, to follow a verb such as "needs".
     pub fn describe(&self, plan: &Plan) -> String {
         match self {
-            Self::Ignored { path, .. } if plan.project.unapproved.iter().any(|it| path.starts_with(it)) => format!(
-                "{}, which `project.ignored` lists without the user's approval; the user can approve it with `offshoot init`, or name it in `inputs.ignored`",
-                path.display()
-            ),
+            Self::Ignored { path, .. }
+                if plan.project.unapproved.iter().any(|it| path.starts_with(it)) =>
+            {
+                format!(
+                    "{}, which `project.ignored` lists without the user's approval; the user can approve it with `offshoot init`, or name it in `inputs.ignored`",
+                    path.display()
+                )
+            }
             Self::Ignored { path, .. } => format!(
                 "{}, which git ignores; name it in `inputs.ignored`, or the user can add it to `project.ignored`",
                 path.display()
@@ -49,27 +63,45 @@ impl Lack {
                 path.display()
             ),
             Self::Checkout(path) => {
-                format!("{} by that very path, not as a relative one; {WITH_MOUNTS}", path.display())
+                format!(
+                    "{} by that very path, not as a relative one; {WITH_MOUNTS}",
+                    path.display()
+                )
             }
             Self::Unwritable(path) if path.starts_with("/tmp") => {
-                format!("to write {}; have it use $TMPDIR, since {WITH_MOUNTS}", path.display())
+                format!(
+                    "write access to {}; have it use $TMPDIR, since {WITH_MOUNTS}",
+                    path.display()
+                )
             }
             Self::Unwritable(path) => format!(
-                "to write {}, outside the repository; have it write in the tree or in $TMPDIR",
+                "write access to {}, outside the repository; have it write in the tree or in $TMPDIR",
                 path.display()
             ),
             Self::Socket(path) => format!(
                 "the socket {}, which no sandbox may use; have it use a port that `inputs.network` names",
                 path.display()
             ),
+            Self::Host(host) if is_registry(host) => format!(
+                "{host}, which was refused; allow registries with `offshoot install --registries`, or that host in `allow.network` and `inputs.network`"
+            ),
             Self::Host(host) => {
-                format!("{host}, which was refused; allow that in `allow.network` and name it in `inputs.network`")
+                format!(
+                    "{host}, which was refused; allow that in `allow.network` and name it in `inputs.network`"
+                )
             }
-            Self::DirectNetwork => "to reach the network directly; only hosts in `inputs.network` can be reached, through $HTTPS_PROXY".into(),
-            Self::Datagram => format!("to send UDP datagrams; between its own sockets, {WITH_MOUNTS}"),
+            Self::DirectNetwork(host) => format!(
+                "a way to reach {} directly; only hosts in `inputs.network` can be reached, through $HTTPS_PROXY",
+                host.as_deref().unwrap_or("the network")
+            ),
+            Self::Datagram => {
+                format!("a way to send UDP datagrams; between its own sockets, {WITH_MOUNTS}")
+            }
             Self::OtherSocket => format!("a Unix datagram or raw socket; {WITH_MOUNTS}"),
             Self::Variable(name) => {
-                format!("the variable {name}; allow it in `allow.env` and name it in `inputs.env`, or set it in `project.env`")
+                format!(
+                    "the variable {name}; allow it in `allow.env` and name it in `inputs.env`, or set it in `project.env`"
+                )
             }
         }
     }
@@ -88,7 +120,7 @@ impl Lack {
             Self::Unwritable(path) => !path
                 .iter()
                 .any(|it| it == "__pycache__" || it.to_string_lossy().starts_with("hsperfdata")),
-            Self::Checkout(_) | Self::Host(_) | Self::DirectNetwork | Self::Variable(_) => true,
+            Self::Checkout(_) | Self::Host(_) | Self::DirectNetwork(_) | Self::Variable(_) => true,
             Self::Socket(_) | Self::Datagram | Self::OtherSocket => false,
         }
     }
@@ -116,7 +148,7 @@ impl Lack {
         Some(match self {
             Self::Ignored { path, is_sought: true }
             | Self::Denied { path, is_sought: true, .. } => {
-                Signs::File { name: name(path), keys: keys_in(&root.join(path)), is_of_tree: true }
+                Signs::File { name: name(path), keys: keys_in(&root.join(path)), is_data: true }
             }
             Self::Ignored { path, .. } | Self::Denied { path, .. } => {
                 // An editor's `.utils.py.swp` is no module.
@@ -127,10 +159,10 @@ impl Lack {
             | Self::Checkout(path)
             | Self::Unwritable(path)
             | Self::Socket(path) => {
-                Signs::File { name: name(path), keys: Vec::new(), is_of_tree: false }
+                Signs::File { name: name(path), keys: Vec::new(), is_data: self.is_worth_a_hint() }
             }
             Self::Host(host) => Signs::Host(host.clone()),
-            Self::DirectNetwork => Signs::DirectNetwork,
+            Self::DirectNetwork(_) => Signs::DirectNetwork,
             Self::Datagram | Self::OtherSocket => Signs::Socket,
             Self::Variable(_) => return None,
         })
@@ -146,4 +178,10 @@ fn keys_in(file: &Path) -> Vec<String> {
     let keys =
         text.lines().filter_map(|it| it.trim().trim_start_matches("export ").split_once('='));
     keys.map(|(key, _)| key.trim().to_owned()).collect()
+}
+
+fn is_registry(host: &str) -> bool {
+    let mut registries =
+        toolchain::all().flat_map(|it| &it.registries).flat_map(|it| it.parse::<HostRule>());
+    host.parse().is_ok_and(|host| registries.any(|it| it.covers(&host)))
 }

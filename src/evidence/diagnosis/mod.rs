@@ -23,7 +23,7 @@ use crate::sandbox::{Sandbox, Withheld};
 const BY_PRODUCTS: [&str; 8] = ["class", "d", "lo", "log", "o", "obj", "pyc", "tsbuildinfo"];
 
 /// What a traced program lacked.
-pub fn lacks(plan: &Plan, sandbox: &Sandbox, trace: &Trace) -> Result<Vec<Lack>> {
+pub fn lacks(plan: &Plan, sandbox: &Sandbox, trace: &Trace, report: &Report) -> Result<Vec<Lack>> {
     let ignored = plan.repository.ignored_paths()?;
     let in_tree = |path: PathBuf, is_sought| {
         let is_by_product = path.iter().any(|it| it == "__pycache__" || it == ".git")
@@ -50,7 +50,9 @@ pub fn lacks(plan: &Plan, sandbox: &Sandbox, trace: &Trace) -> Result<Vec<Lack>>
         Withheld::Unwritable(path) => Some(Lack::Unwritable(path)),
         Withheld::Socket(path) => Some(Lack::Socket(path)),
         Withheld::Port(port) => Some(Lack::Host(format!("localhost:{port}"))),
-        Withheld::DirectNetwork => Some(Lack::DirectNetwork),
+        Withheld::DirectNetwork => {
+            Some(Lack::DirectNetwork(report.unresolved_host().map(Into::into)))
+        }
     });
     let operations = trace.operations.iter().map(|it| match it {
         Operation::Socket => Lack::OtherSocket,

@@ -24,22 +24,28 @@ patterns! {
     FAILURE = r"(?i:\b(fail(ed|ures?|s)?|error|exception|traceback|panic(ked)?|fatal|not ok)\b)|\w(Error|Exception)\b|\bERRORS\b|✕|✗|✖|●|×";
     /// A runner says that a test failed.
     FAILED_TEST = r"\bFAIL(ED)?\b|\bnot ok\b|\b[1-9]\d* (tests? )?fail(ed|ing|ures?)\b|✕|✗|✖";
-    /// A test compared two things, and they differed.
-    ASSERTION = r"^\W*(E +)?(\w+\.)*(Assertion\w*(Error|Failure)|assert )|(?i:assertion .*failed|\bexpected\b.*\b(got|received|but|actual|to (be|equal))\b|\bgot\b.*\bwant\b)";
+    /// A test compared two things, and they differed. Indented lines may be quoted source code.
+    ASSERTION = r"^\W*(E +)?(\w+\.)*Assertion\w*(Error|Failure)|^E +assert |^( {0,2}(\S.*)?|\s*\S+:\d+: .*)\b(?i:assertion .*failed|expected\b.*\b(got|received|but|actual|to (be|equal))\b|got\b.*\bwant\b)";
+    /// A message that a test logged, with its place.
+    LOGGED = r"^\s*\S+\.\w+:\d+: ";
+    NO_VALUE = r"\b(undefined|None|nil)\b";
     /// A compiler found fault with the code. What it then failed to make is no lack.
     BROKEN_CODE = r"[:(]\d+([:,]\d+)?\)?:? (- )?(fatal )?error\b|^error\[E\d|SyntaxError|^\S+\.go:\d+:\d+: ";
     /// The program says that it goes on.
     IN_PASSING = r"(?i)\b(warn(ing)?|notice|ignoring|ignored|skip(ping|ped)?|continuing|optional|falling back|using (the )?defaults?)\b";
-    UNAVAILABLE = r"(?i)no such|not ?found|(cannot|can't|could ?n[o']t|unable to|failed to) (open|find|read|load|resolve|access|stat|create|connect|cd|import)|missing($|[^ ]| [^0-9r])|does ?n[o']t exist|no rule to make|no module named|enoent|eacces|erofs|permission denied|read-only file|exists?\(|is ?file\(";
+    UNAVAILABLE = r"(?i)no such|not ?found|(cannot|can't|could ?n[o']t|unable to|failed to) (open|find|read|load|resolve|access|stat|create|connect|cd|import)|missing($|[^ ]| [^0-9r])|does ?n[o']t exist|no rule to make|no module named|enoent|eacces|erofs|permission denied|read-only file|(exists?|is_?file|glob)\(|<function (exists|isfile|glob)\b";
     FAILED_IMPORT = r"(?i)no module named|cannot import|(cannot|could not|failed to) (find|resolve|load) (module|import|such file|package)|could not resolve|file not found for module";
     /// A variable has no value.
     UNSET = r"(?i)keyerror|key not found|not ?(set|defined|found|present|configured)|undefined|unbound|unset|missing|required|must be|is empty|improperly";
     /// Rust reports a missing file without its name.
-    NAMELESS = r"kind: NotFound|^[^/.]*\(os error 2\)";
-    REFUSED_BY_PROXY = r"(?i)tunnel|proxy ?(error|connect|respon)|(response|error|status|code|http(/\S+)?):? +403\b|\b403:? forbidden|\be403\b|: forbidden$|fetch failed|not in inputs\.network";
+    NAMELESS = r"kind: (NotFound|PermissionDenied)|^[^/.]*\(os error 2\)";
+    REFUSED_BY_PROXY = r"(?i)tunnel|proxy ?(error|connect|respon)|(response|error|status|code|http(/\S+)?|assert|expected|got|received):? +403\b|\b403:? forbidden|\be403\b|: forbidden$|fetch failed|not in inputs\.network";
     REFUSED_LOCALLY = r"(?i)connection refused|econnrefused|(could ?n[o']t|failed to) connect";
     NO_NETWORK = r"(?i)network is unreachable|enetunreach|name resolution|resolve host|eai_again|enotfound|unknownhost|no such host|name or service not known|fetch failed";
+    UNRESOLVED = r"(?i:eai_again|enotfound|resolve(?: host:?)?|lookup|hostexception:) '?([\w-]+(?:\.[\w-]+)+)";
     REFUSED_SOCKET = r"(?i)(socket|send|udp|dgram).*(permission denied|eacces|broken pipe|epipe)|\b(eacces|epipe)\b.*:\d+|^\W*(Permission|BrokenPipe)Error: [^:]*$";
+    /// A package manager could not get a package.
+    FAILED_DOWNLOAD = toolchain::all().flat_map(|it| it.failed_download.iter().cloned()).collect::<Vec<_>>().join("|");
     /// A tool passes a failure on, and adds nothing of its own.
     EPILOGUE = toolchain::all().flat_map(|it| it.epilogue.iter().cloned()).collect::<Vec<_>>().join("|");
 }
@@ -50,7 +56,8 @@ pub enum Signs {
         name: String,
         /// The variables that it sets.
         keys: Vec<String>,
-        is_of_tree: bool,
+        /// Tests read it, so that a report which names no file may mean it.
+        is_data: bool,
     },
     /// A file's name without its extension, as an import spells it.
     Module(String),
@@ -86,20 +93,23 @@ fn has_word(line: &str, word: &str) -> bool {
     })
 }
 
-/// Whether `line` says that this variable has no value. A short name could be any word, such as DEBUG.
+/// A short name could be any word, such as DEBUG.
+fn is_distinctive(variable: &str) -> bool {
+    variable.len() > 5 || variable.len() > 3 && variable.contains('_')
+}
+
+/// Whether `line` says that this variable has no value.
 fn has_variable(line: &str, name: &str) -> bool {
-    (name.len() > 5 || name.len() > 3 && name.contains('_'))
-        && has_word(line, name)
-        && says(&UNSET, line)
+    is_distinctive(name) && has_word(line, name) && says(&UNSET, line)
 }
 
 impl Signs {
     fn are_in(&self, line: &str) -> bool {
         match self {
-            Self::File { name, keys, is_of_tree } => {
+            Self::File { name, keys, is_data } => {
                 has_word(line, name) && says(&UNAVAILABLE, line)
                     || keys.iter().any(|key| has_variable(line, key))
-                    || *is_of_tree && says(&NAMELESS, line)
+                    || *is_data && says(&NAMELESS, line)
             }
             Self::Module(stem) => {
                 let is_quoted = line.match_indices(stem).any(|(at, _)| {
@@ -132,7 +142,7 @@ impl Signs {
 
 impl Report {
     pub fn new(output: &str) -> Self {
-        let plain = anstream::adapter::strip_str(output).to_string();
+        let plain = crate::text::without_colours(output.as_bytes());
         let lines = plain.lines().map(str::trim_end).filter(|it| !it.is_empty());
         Self { lines: lines.map(str::to_owned).collect(), went_on: false, failed_first: false }
     }
@@ -174,19 +184,44 @@ impl Report {
         if self.is_silent() {
             return matches!(signs, Signs::Host(_)) && !went_on;
         }
-        let is_mention = |line: &String| signs.are_in(line) && !says(&EPILOGUE, line);
-        let marked =
-            Marked { lines: &self.lines, mentions: self.lines.iter().map(is_mention).collect() };
+        let is_mention = |(at, line): (usize, &String)| {
+            signs.are_in(line) && !says(&EPILOGUE, line) || self.asserts_a_key(at, signs)
+        };
+        let marked = Marked {
+            lines: &self.lines,
+            mentions: self.lines.iter().enumerate().map(is_mention).collect(),
+        };
         // A compiler's error about a package that it could not fetch comes before the reason.
         let has_own_cause = marked.has_unexplained_assertion()
             || !is_of_network && marked.starts_with_broken_code();
+        let has_failed_download =
+            is_of_network && self.lines.iter().any(|it| says(&FAILED_DOWNLOAD, it));
+        let is_decisive = |at: usize| match went_on {
+            true => marked.is_within_report(at) && !marked.precedes_failed_test(at),
+            false => marked.is_within_report(at) || marked.is_last_word(at),
+        };
         !has_own_cause
-            && marked.last_of_each_run().any(|at| match says(&IN_PASSING, &self.lines[at]) {
-                // pip only warns of a host, and then gives up.
-                true => is_of_network && marked.is_given_up(at) && !went_on,
-                false if went_on => marked.is_within_report(at) && !marked.precedes_failed_test(at),
-                false => marked.is_within_report(at) || marked.is_last_word(at),
-            })
+            && (has_failed_download
+                || marked
+                    .last_of_each_run()
+                    .any(|at| !marked.is_passed_over(at) && is_decisive(at)))
+    }
+
+    /// Whether the line `at` finds no value where the source below it reads one of a file's variables.
+    fn asserts_a_key(&self, at: usize, signs: &Signs) -> bool {
+        let (Signs::File { keys, .. }, line) = (signs, &self.lines[at]) else { return false };
+        let mut explanation = self.lines[at..].iter().take(1 + EXPLANATION_LINES);
+        !keys.is_empty()
+            && says(&NO_VALUE, line)
+            && says(&ASSERTION, line)
+            && explanation.any(|it| keys.iter().any(|key| is_distinctive(key) && has_word(it, key)))
+    }
+
+    /// The host whose name could not be looked up.
+    pub fn unresolved_host(&self) -> Option<&str> {
+        let lines = self.lines.iter().filter(|line| says(&NO_NETWORK, line));
+        let mut found = lines.filter_map(|line| UNRESOLVED.captures(line.as_bytes())?.get(1));
+        str::from_utf8(found.next()?.as_bytes()).ok()
     }
 }
 
@@ -226,6 +261,13 @@ impl Marked<'_> {
         self.others(&FAILED_TEST).any(|other| other > at)
     }
 
+    /// The line says that the program goes on, or the same test logs something else after it.
+    fn is_passed_over(&self, at: usize) -> bool {
+        let is_logged = |at: usize| self.lines.get(at).is_some_and(|it| says(&LOGGED, it));
+        says(&IN_PASSING, &self.lines[at])
+            || is_logged(at) && is_logged(at + 1) && self.lines[at].starts_with(' ')
+    }
+
     fn is_given_up(&self, at: usize) -> bool {
         self.lines.get(at + 1).is_some_and(|next| says(&EPILOGUE, next))
     }
@@ -246,7 +288,7 @@ mod tests {
     use super::*;
 
     fn dotenv() -> Signs {
-        Signs::File { name: ".env".into(), keys: vec!["DATABASE_URL".into()], is_of_tree: true }
+        Signs::File { name: ".env".into(), keys: vec!["DATABASE_URL".into()], is_data: true }
     }
 
     fn host() -> Signs {
@@ -264,6 +306,8 @@ mod tests {
             "--- FAIL: TestA (0.00s)\n    a_test.go:9: open .env: no such file or directory\nFAIL",
             "thread 't' panicked at src/lib.rs:3:5:\ncalled `Result::unwrap()` on an `Err` value: Os { code: 2, kind: NotFound }",
             "\x1b[31mError: ENOENT: no such file or directory, open '.env'\x1b[0m\n    at Object.openSync",
+            "=== FAILURES ===\n>       assert open('.env').read()\n1\n2\n3\n4\n5\n    expected a path but got none\n1\n2\n3\n4\n5\n6\nE   FileNotFoundError: No such file: '.env'\n1 failed",
+            " FAIL a.test.js\nAssertionError: expected undefined to be 'x'\n  1| expect(process.env.DATABASE_URL)",
             "FAIL: .env is missing\n1 test failed",
         ] {
             assert!(Report::new(output).blames(&dotenv()), "{output}");
@@ -281,6 +325,7 @@ mod tests {
             "error: process.env is not found",
             "a.c:3:1: error: expected ';'\nsh: .env: not found",
             "Traceback:\n    os.environ.get('DATABASE_URL') + 1\nTypeError: no sum",
+            "--- FAIL: TestA (0.00s)\n    a_test.go:8: open .env: no such file\n    a_test.go:9: Sum() = 2, not 3\nFAIL",
             "FAIL add\nwarning: .env not found",
         ] {
             assert!(!Report::new(output).blames(&dotenv()), "{output}");
@@ -312,7 +357,7 @@ mod tests {
                 true,
             ),
             (
-                "WARNING: Retrying after ProxyError('Tunnel connection failed')\nERROR: No matching distribution found for a",
+                "WARNING: Retrying after ProxyError('Tunnel connection failed')\n  ERROR: Could not find a version that satisfies the requirement a (from versions: none)",
                 false,
                 false,
                 true,

@@ -150,18 +150,28 @@ impl Fitting<'_> {
     }
 
     /// An editable install names the user's checkout, in files that cannot be changed. What is on
-    /// `PYTHONPATH` is found first: the same directories in the tree, and copies of the finders.
+    /// `PYTHONPATH` is found first: the same directories in the tree, and copies of those files.
     fn redirect_editable_installs(&mut self, packages: &[PathBuf]) -> Result<()> {
-        let (tree, finders) =
+        let (tree, copies) =
             (self.policy.tree_as_seen.clone(), self.workspace.home().join(".offshoot/python"));
         let mut redirected = Vec::new();
-        for pointers in packages.iter().map(|it| Pointers::find(self.root, it)) {
-            for finder in &pointers.finders {
-                let copy = finders.join(finder.file_name().unwrap_or_default());
-                files::replace(&copy, repoint(&fs::read(finder)?, self.root, &tree))?;
+        for directory in packages {
+            let pointers = Pointers::find(self.root, directory);
+            if pointers.is_empty() {
+                continue;
+            }
+            // A tool such as Hatch installs the project again unless its record names the tree.
+            let installed = python::installed_from(self.root, directory).into_iter();
+            let records = installed.filter(|(_, how)| *how == Installation::Linked);
+            let records = records.flat_map(|(it, _)| files::children(&it.with_file_name("")));
+            let copied: Vec<_> =
+                records.filter(|it| it.is_file()).chain(pointers.finders).collect();
+            for file in &copied {
+                let copy = copies.join(file.strip_prefix(directory)?);
+                files::replace(&copy, repoint(&fs::read(file)?, self.root, &tree))?;
             }
             let own = pointers.directories.iter().map(|it| tree.join(it).components().collect());
-            for directory in own.chain(pointers.finders.first().map(|_| finders.clone())) {
+            for directory in own.chain(copied.first().map(|_| copies.clone())) {
                 if !redirected.contains(&directory) {
                     redirected.push(directory);
                 }

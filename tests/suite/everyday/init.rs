@@ -95,6 +95,10 @@ fn doctor_compares_a_check_and_writes_nothing() {
         &["✗ in the sandbox", "`--ignored`"],
     );
     assert_holds(&exits(0, &world, "-C src doctor --check 'cat a.rs'"), &["✓ in the sandbox"]);
+    assert_holds(
+        &exits(0, &world, "doctor --check 'test ! -f .env || true'"),
+        &["may skip tests", ".env"],
+    );
     assert_holds(&exits(0, &world, "doctor --check false"), &["fails in your checkout too"]);
     assert_eq!(world.sh("git status -s; git for-each-ref"), before);
 }

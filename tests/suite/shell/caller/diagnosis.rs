@@ -107,9 +107,10 @@ fn a_file_in_the_home_directory_or_a_write_outside_is_named(world: World) {
     world.sh("touch ~/.toolrc; mkdir ../readable");
     world.settings(&format!("always.read = {}", json!([world.root.join("readable")])));
     let client = world.server();
-    for (check, named) in
-        [("cat ~/.toolrc", "home/.toolrc, outside"), ("echo x > ../readable/log", "to write")]
-    {
+    for (check, named) in [
+        ("cat ~/.toolrc", "home/.toolrc, outside"),
+        ("echo x > ../readable/log", "write access to"),
+    ] {
         let card = checked(&client, check);
         assert_verdict(&client, &card, "unchecked");
         assert_has(&card["cause"], named);
