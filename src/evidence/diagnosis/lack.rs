@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::report::Signs;
+use super::signs::Signs;
 use crate::os::files;
 use crate::request::Plan;
 use crate::sandbox::HostRule;

@@ -5,7 +5,9 @@
 //! to come of it: by the check's own report, or by a run with an empty file in its place.
 
 mod lack;
+mod phrases;
 mod report;
+mod signs;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};

@@ -3,69 +3,13 @@
 //! Words alone decide nothing: the lack was observed, and the output only says whether the failure
 //! came of it or of something else.
 
-use std::sync::LazyLock;
-
 use regex::bytes::Regex;
 
-use crate::text::ascii_pattern;
-use crate::toolchain;
+use super::phrases::*;
+use super::signs::Signs;
 
 /// How far below a failed assertion its explanation may stand.
 const EXPLANATION_LINES: usize = 5;
-
-macro_rules! patterns {
-    ($($(#[$about:meta])* $name:ident = $pattern:expr;)*) => {
-        $($(#[$about])* static $name: LazyLock<Regex> = LazyLock::new(|| ascii_pattern(&$pattern));)*
-    };
-}
-
-patterns! {
-    /// Something went wrong.
-    FAILURE = r"(?i:\b(fail(ed|ures?|s)?|error|exception|traceback|panic(ked)?|fatal|not ok)\b)|\w(Error|Exception)\b|\bERRORS\b|✕|✗|✖|●|×";
-    /// A runner says that a test failed.
-    FAILED_TEST = r"\bFAIL(ED)?\b|\bnot ok\b|\b[1-9]\d* (tests? )?fail(ed|ing|ures?)\b|✕|✗|✖";
-    /// A test compared two things, and they differed. Indented lines may be quoted source code.
-    ASSERTION = r"^\W*(E +)?(\w+\.)*Assertion\w*(Error|Failure)|^E +assert |^( {0,2}(\S.*)?|\s*\S+:\d+: .*)\b(?i:assertion .*failed|expected\b.*\b(got|received|but|actual|to (be|equal))\b|got\b.*\bwant\b)";
-    /// A message that a test logged, with its place.
-    LOGGED = r"^\s*\S+\.\w+:\d+: ";
-    NO_VALUE = r"\b(undefined|None|nil)\b";
-    /// A compiler found fault with the code. What it then failed to make is no lack.
-    BROKEN_CODE = r"[:(]\d+([:,]\d+)?\)?:? (- )?(fatal )?error\b|^error\[E\d|SyntaxError|^\S+\.go:\d+:\d+: ";
-    /// The program says that it goes on.
-    IN_PASSING = r"(?i)\b(warn(ing)?|notice|ignoring|ignored|skip(ping|ped)?|continuing|optional|falling back|using (the )?defaults?)\b";
-    UNAVAILABLE = r"(?i)no such|not ?found|(cannot|can't|could ?n[o']t|unable to|failed to) (open|find|read|load|resolve|access|stat|create|connect|cd|import)|missing($|[^ ]| [^0-9r])|does ?n[o']t exist|no rule to make|no module named|enoent|eacces|erofs|permission denied|read-only file|(exists?|is_?file|glob)\(|<function (exists|isfile|glob)\b";
-    FAILED_IMPORT = r"(?i)no module named|cannot import|(cannot|could not|failed to) (find|resolve|load) (module|import|such file|package)|could not resolve|file not found for module";
-    /// A variable has no value.
-    UNSET = r"(?i)keyerror|key not found|not ?(set|defined|found|present|configured)|undefined|unbound|unset|missing|required|must be|is empty|improperly";
-    /// Rust reports a missing file without its name.
-    NAMELESS = r"kind: (NotFound|PermissionDenied)|^[^/.]*\(os error 2\)";
-    REFUSED_BY_PROXY = r"(?i)tunnel|proxy ?(error|connect|respon)|(response|error|status|code|http(/\S+)?|assert|expected|got|received):? +403\b|\b403:? forbidden|\be403\b|: forbidden$|fetch failed|not in inputs\.network";
-    REFUSED_LOCALLY = r"(?i)connection refused|econnrefused|(could ?n[o']t|failed to) connect";
-    NO_NETWORK = r"(?i)network is unreachable|enetunreach|name resolution|resolve host|eai_again|enotfound|unknownhost|no such host|name or service not known|fetch failed";
-    UNRESOLVED = r"(?i:eai_again|enotfound|resolve(?: host:?)?|lookup|hostexception:) '?([\w-]+(?:\.[\w-]+)+)";
-    REFUSED_SOCKET = r"(?i)(socket|send|udp|dgram).*(permission denied|eacces|broken pipe|epipe)|\b(eacces|epipe)\b.*:\d+|^\W*(Permission|BrokenPipe)Error: [^:]*$";
-    /// A package manager could not get a package.
-    FAILED_DOWNLOAD = toolchain::all().flat_map(|it| it.failed_download.iter().cloned()).collect::<Vec<_>>().join("|");
-    /// A tool passes a failure on, and adds nothing of its own.
-    EPILOGUE = toolchain::all().flat_map(|it| it.epilogue.iter().cloned()).collect::<Vec<_>>().join("|");
-}
-
-/// How a report would speak of one lack.
-pub enum Signs {
-    File {
-        name: String,
-        /// The variables that it sets.
-        keys: Vec<String>,
-        /// Tests read it, so that a report which names no file may mean it.
-        is_data: bool,
-    },
-    /// A file's name without its extension, as an import spells it.
-    Module(String),
-    /// With its port.
-    Host(String),
-    DirectNetwork,
-    Socket,
-}
 
 /// A failed check's output, without colours and blank lines.
 pub struct Report {
@@ -79,65 +23,6 @@ pub struct Report {
 /// Whether some of these lines of output say that a test failed.
 pub fn states_failure(lines: &[u8]) -> bool {
     FAILED_TEST.is_match(lines)
-}
-
-fn says(pattern: &Regex, line: &str) -> bool {
-    pattern.is_match(line.as_bytes())
-}
-
-/// Whether `line` holds `word`, and not as part of a longer name.
-fn has_word(line: &str, word: &str) -> bool {
-    let is_of_name = |it: char| it.is_alphanumeric() || it == '_';
-    line.match_indices(word).any(|(at, _)| {
-        !line[..at].ends_with(is_of_name) && !line[at + word.len()..].starts_with(is_of_name)
-    })
-}
-
-/// A short name could be any word, such as DEBUG.
-fn is_distinctive(variable: &str) -> bool {
-    variable.len() > 5 || variable.len() > 3 && variable.contains('_')
-}
-
-/// Whether `line` says that this variable has no value.
-fn has_variable(line: &str, name: &str) -> bool {
-    is_distinctive(name) && has_word(line, name) && says(&UNSET, line)
-}
-
-impl Signs {
-    fn are_in(&self, line: &str) -> bool {
-        match self {
-            Self::File { name, keys, is_data } => {
-                has_word(line, name) && says(&UNAVAILABLE, line)
-                    || keys.iter().any(|key| has_variable(line, key))
-                    || *is_data && says(&NAMELESS, line)
-            }
-            Self::Module(stem) => {
-                let is_quoted = line.match_indices(stem).any(|(at, _)| {
-                    line[..at].ends_with(['\'', '"', '`', '/', '.'])
-                        && line[at + stem.len()..].starts_with(['\'', '"', '`', '.'])
-                });
-                is_quoted && says(&FAILED_IMPORT, line)
-            }
-            Self::Host(address) => match address.rsplit_once(':') {
-                Some(("localhost", port)) => {
-                    says(&REFUSED_LOCALLY, line)
-                        || says(&REFUSED_SOCKET, line)
-                        || has_word(line, port) && says(&FAILURE, line)
-                }
-                other => {
-                    says(&REFUSED_BY_PROXY, line)
-                        || other.is_some_and(|(host, _)| has_word(line, host))
-                            && says(&FAILURE, line)
-                }
-            },
-            Self::DirectNetwork => says(&NO_NETWORK, line),
-            Self::Socket => says(&REFUSED_SOCKET, line),
-        }
-    }
-
-    fn is_of_network(&self) -> bool {
-        matches!(self, Self::Host(_) | Self::DirectNetwork)
-    }
 }
 
 impl Report {
@@ -187,17 +72,18 @@ impl Report {
         let is_mention = |(at, line): (usize, &String)| {
             signs.are_in(line) && !says(&EPILOGUE, line) || self.asserts_a_key(at, signs)
         };
-        let marked = Marked {
-            lines: &self.lines,
-            mentions: self.lines.iter().enumerate().map(is_mention).collect(),
-        };
+        let mentions: Vec<_> = self.lines.iter().enumerate().map(is_mention).collect();
+        if !is_of_network && !mentions.contains(&true) {
+            return false;
+        }
+        let marked = Marked::new(&self.lines, mentions);
         // A compiler's error about a package that it could not fetch comes before the reason.
         let has_own_cause = marked.has_unexplained_assertion()
             || !is_of_network && marked.starts_with_broken_code();
         let has_failed_download =
             is_of_network && self.lines.iter().any(|it| says(&FAILED_DOWNLOAD, it));
         let is_decisive = |at: usize| match went_on {
-            true => marked.is_within_report(at) && !marked.precedes_failed_test(at),
+            true => marked.follows_failed_test(at),
             false => marked.is_within_report(at) || marked.is_last_word(at),
         };
         !has_own_cause
@@ -229,9 +115,18 @@ impl Report {
 struct Marked<'a> {
     lines: &'a [String],
     mentions: Vec<bool>,
+    /// Of the other lines: the first that announces a failure, and those of failed tests.
+    start: Option<usize>,
+    failed_tests: Vec<usize>,
 }
 
-impl Marked<'_> {
+impl<'a> Marked<'a> {
+    fn new(lines: &'a [String], mentions: Vec<bool>) -> Self {
+        let marked = Self { lines, mentions, start: None, failed_tests: Vec::new() };
+        let start = marked.others(&FAILURE).next();
+        Self { start, failed_tests: marked.others(&FAILED_TEST).collect(), ..marked }
+    }
+
     /// Where a line that is no mention matches `pattern`.
     fn others(&self, pattern: &Regex) -> impl Iterator<Item = usize> {
         (0..self.lines.len()).filter(|at| !self.mentions[*at] && says(pattern, &self.lines[*at]))
@@ -253,12 +148,15 @@ impl Marked<'_> {
 
     /// A failure was announced, and this line is part of what explains it.
     fn is_within_report(&self, at: usize) -> bool {
-        self.others(&FAILURE).next().is_some_and(|start| start < at)
-            || says(&FAILED_TEST, &self.lines[at])
+        self.start.is_some_and(|start| start < at) || says(&FAILED_TEST, &self.lines[at])
+    }
+
+    fn follows_failed_test(&self, at: usize) -> bool {
+        self.failed_tests.first().is_some_and(|first| *first < at)
     }
 
     fn precedes_failed_test(&self, at: usize) -> bool {
-        self.others(&FAILED_TEST).any(|other| other > at)
+        self.failed_tests.last().is_some_and(|last| *last > at)
     }
 
     /// The line says that the program goes on, or the same test logs something else after it.
@@ -364,6 +262,8 @@ mod tests {
             ),
             (curl, true, false, false),
             ("", true, false, false),
+            ("FAIL test_tunnel\nError: wanted 200 OK, not 403 Forbidden", false, false, false),
+            (" FAIL a.test.js\nTypeError: fetch failed\nTests 1 failed", true, false, true),
             (&format!("{curl}\n{curl}\ntest.py:403: wrong"), false, false, false),
             (&format!("FAIL add\n{curl}"), false, true, false),
             (&format!("{curl}\nFAILED test_reconnect"), false, false, false),
