@@ -98,7 +98,7 @@ impl Runner<'_> {
         let mut outcome = Outcome {
             runs: Vec::new(),
             origin: workspace.origin()?,
-            doubt: self.installed_copy(workspace, &sandbox)?,
+            doubt: None,
             lent: manifest::lent(workspace, &sandbox.tools)?,
         };
         let shell = Shell { plan, sandbox: &sandbox, attention: self.attention };
@@ -133,22 +133,29 @@ impl Runner<'_> {
             ran.check.setup.clone_from(&setup);
             outcome.runs.push(ran);
         }
-        if let Some(StaleBuild { product, source }) = workspace.stale_build(trial.changed)? {
-            outcome.doubt = Some(format!(
-                "it used {product} from an earlier build and never read {source}; build in the check"
-            ));
-        }
+        outcome.doubt = self.doubt(workspace, &sandbox, trial.changed)?;
         Ok(outcome)
     }
 
-    fn installed_copy(&self, workspace: &Workspace, sandbox: &Sandbox) -> Result<Option<String>> {
+    /// Why the commands that have just run may have run other code than the tree's.
+    fn doubt(
+        &self,
+        workspace: &Workspace,
+        sandbox: &Sandbox,
+        changed: &[BString],
+    ) -> Result<Option<String>> {
+        if let Some(StaleBuild { product, source }) = workspace.stale_build(changed)? {
+            return Ok(Some(format!(
+                "it used {product} from an earlier build and never read {source}; build in the check"
+            )));
+        }
         let (root, is_mounted) =
             (&self.plan.repository.root, self.plan.confinement.mechanism.has_mounts());
-        let borrowed = workspace.loans()?.into_iter().find_map(|it| it.frozen_copy);
-        let record =
-            borrowed.or_else(|| outside_copy(root, &sandbox.tools.environments, is_mounted));
+        let record = workspace
+            .frozen_copy()?
+            .or_else(|| outside_copy(root, &sandbox.tools.environments, is_mounted));
         Ok(record.map(|record| {
-            format!("it may have tested a copy of the project, which {record} lists; install that as editable or linked")
+            format!("it may have tested a copy of the project, which {record} lists; link that, or install it in the check")
         }))
     }
 

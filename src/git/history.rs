@@ -82,10 +82,16 @@ impl Repository {
         Ok(refs)
     }
 
-    /// The name of the tag from which `git describe --tags` would count.
+    /// The name of the last tag on the way down from `commit`.
     pub fn nearest_tag(&self, commit: &Oid) -> Result<Option<String>> {
-        let output = self.git("describe --tags --abbrev=0").arg(commit.as_str()).output()?;
-        Ok(output.status.success().then(|| output.stdout.trim().to_str_lossy().into_owned()))
+        // With many merges the first way is ten times as fast, but releases may be on another branch.
+        for query in ["describe --tags --abbrev=0 --first-parent", "describe --tags --abbrev=0"] {
+            let output = self.git(query).arg(commit.as_str()).output()?;
+            if output.status.success() {
+                return Ok(Some(output.stdout.trim().to_str_lossy().into_owned()));
+            }
+        }
+        Ok(None)
     }
 
     /// The newest commit that `tips` reach on the way down from `commit`: for a snapshot or a

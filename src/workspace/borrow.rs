@@ -23,8 +23,8 @@ pub struct Loan {
     pub bytes: u64,
     /// False if it was over the limit.
     pub is_copied: bool,
-    /// A copy of the project's own code inside it, which the child's changes do not reach.
-    pub frozen_copy: Option<String>,
+    /// The records of the copies of the project's own code in it, which a child's changes miss.
+    pub frozen_copies: Vec<String>,
     /// A program outside it that it needs.
     pub interpreter: Option<PathBuf>,
     /// Where the dependencies are, if it is a link to them that leads out of the repository.
@@ -70,16 +70,14 @@ pub(super) fn lend(
         }
         let bytes = entries.iter().map(|(_, file)| file.len()).sum();
         let is_copied = *is_named || bytes <= plan.warm_bytes;
-        let frozen_copy = entries
-            .iter()
-            .find_map(|(inner, _)| frozen::is_copy(root, inner).then(|| inner.to_string()));
+        let records = entries.iter().filter(|it| is_copied && frozen::is_copy(root, &it.0));
         let outside = |path: PathBuf| path.canonicalize().ok().filter(|it| !it.starts_with(root));
         loans.push(Loan {
             path: path.to_string(),
             kind: *kind,
             bytes,
             is_copied,
-            frozen_copy: frozen_copy.filter(|_| is_copied),
+            frozen_copies: records.map(|it| it.0.to_string()).collect(),
             interpreter: outside(source.join("bin/python")),
             outside: outside(source.clone())
                 .filter(|it| *kind == Kind::Dependencies && is_installed(it, &source)),

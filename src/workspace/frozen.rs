@@ -2,11 +2,29 @@
 
 use std::path::{Path, PathBuf};
 
+use anyhow::Result;
 use bstr::ByteSlice;
 use serde_json::Value;
 
-use crate::os::files;
+use super::Workspace;
+use crate::os::files::{self, Stamp};
 use crate::toolchain::python::{self, Installation, Pointers};
+
+const PYTHON_RECORD: &str = ".dist-info/direct_url.json";
+
+impl Workspace {
+    /// The record of a lent copy that no command has installed anew, as `pip install .` does.
+    pub fn frozen_copy(&self) -> Result<Option<String>> {
+        let lent_at = self.lent_at()?;
+        // The other managers write one record for all packages, and keep a copy that they have.
+        let is_renewed = |record: &str| {
+            let file = self.tree().join(record).metadata();
+            record.ends_with(PYTHON_RECORD)
+                && file.ok().is_none_or(|it| Stamp::from(&it).modified > lent_at)
+        };
+        Ok(self.loans()?.into_iter().flat_map(|it| it.frozen_copies).find(|it| !is_renewed(it)))
+    }
+}
 
 /// Whether `path` is a package manager's record of a package that it copied or compiled from the
 /// repository at `root`.
@@ -14,7 +32,7 @@ pub(super) fn is_copy(root: &Path, path: &[u8]) -> bool {
     let location = || root.join(files::path_of(path));
     let record = || files::load::<Value>(&location()).ok().flatten().unwrap_or_default();
     let is_directory = |source: &str| !source.contains(".tgz") && !source.contains(".tar");
-    if path.ends_with(b".dist-info/direct_url.json") {
+    if path.ends_with_str(PYTHON_RECORD) {
         python::installation(root, &location()) == Some(Installation::Copied)
     } else if path.ends_with(b"node_modules/.package-lock.json") {
         // npm gives a link's target as a bare path.

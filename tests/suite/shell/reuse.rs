@@ -212,6 +212,11 @@ fn linked_and_editable_packages_resolve_to_the_childs_code(world: World) {
     let frozen = client.run(json!({"task": "echo broken > src/a.rs", "checks": ["true"]}));
     assert_has(&frozen["cause"], "a copy of the project");
     assert_eq!(each(&json!([frozen]), "verdict"), ["unchecked"]);
+
+    // What the check itself installs is a copy of the result.
+    let install = "sleep 0.02; touch .venv/lib/p.dist-info/direct_url.json";
+    let renewed = client.run(json!({"task": "echo child > src/a.rs", "checks": [install]}));
+    assert_eq!(renewed["verdict"], "verified");
 }
 
 #[test]
