@@ -81,7 +81,8 @@ impl Runner<'_> {
                     causes.clear();
                     ran.lacks.retain(|it| it.stand_in().is_some());
                 }
-                ran.lacks.retain(|it| it.is_worth_a_hint() && !causes.contains(it));
+                let root = &self.plan.repository.root;
+                ran.lacks.retain(|it| it.is_worth_a_hint(root) && !causes.contains(it));
                 ran.check.inconclusive = outcome.doubt.clone();
                 Ok((ran.check, [causes, ran.lacks].concat()))
             });

@@ -58,8 +58,9 @@ impl Runner<'_> {
                     .filter(|_| again.check.exit_code == experiment.exit_code);
             }
 
-            let hints =
-                lacks.iter().filter(|it| it.is_worth_a_hint() && cause.as_ref() != Some(it));
+            let hints = lacks.iter().filter(|it| {
+                it.is_worth_a_hint(&self.plan.repository.root) && cause.as_ref() != Some(it)
+            });
             // The check has shown that it passes without those that it lacked on the snapshot.
             let hints =
                 hints.filter(|it| earlier.check.exit_code != 0 || !earlier.lacks.contains(it));

@@ -107,10 +107,14 @@ impl Lack {
     }
 
     /// Whether it is worth naming beside a failure that it was not shown to cause. Every tool
-    /// looks for its settings in the home directory, and Java opens UDP sockets as it starts.
-    pub fn is_worth_a_hint(&self) -> bool {
+    /// looks for its cache and its settings, and Java opens UDP sockets as it starts.
+    pub fn is_worth_a_hint(&self, root: &Path) -> bool {
         match self {
-            Self::Ignored { is_sought, .. } | Self::Denied { is_sought, .. } => *is_sought,
+            Self::Ignored { path, is_sought } => {
+                *is_sought
+                    && !path.ancestors().any(|it| root.join(it).join("CACHEDIR.TAG").exists())
+            }
+            Self::Denied { is_sought, .. } => *is_sought,
             Self::Outside(path) => {
                 let in_home = path.strip_prefix(files::user_home());
                 !in_home.is_ok_and(|it| it.as_os_str().as_encoded_bytes().starts_with(b"."))
@@ -158,9 +162,11 @@ impl Lack {
             Self::Outside(path)
             | Self::Checkout(path)
             | Self::Unwritable(path)
-            | Self::Socket(path) => {
-                Signs::File { name: name(path), keys: Vec::new(), is_data: self.is_worth_a_hint() }
-            }
+            | Self::Socket(path) => Signs::File {
+                name: name(path),
+                keys: Vec::new(),
+                is_data: self.is_worth_a_hint(root),
+            },
             Self::Host(host) => Signs::Host(host.clone()),
             Self::DirectNetwork(_) => Signs::DirectNetwork,
             Self::Datagram | Self::OtherSocket => Signs::Socket,

@@ -101,4 +101,8 @@ fn doctor_compares_a_check_and_writes_nothing() {
     );
     assert_holds(&exits(0, &world, "doctor --check false"), &["fails in your checkout too"]);
     assert_eq!(world.sh("git status -s; git for-each-ref"), before);
+
+    world.sh("mkdir .tool; cd .tool; echo '*' > .gitignore; touch CACHEDIR.TAG failures");
+    let cached = exits(0, &world, "doctor --check 'cat .tool/failures || true'");
+    assert!(!cached.contains("lacked"), "{cached}");
 }
