@@ -192,12 +192,13 @@ mod tests {
         let pages = crate::os::files::children(&root.join("docs")).chain([root.join("README.md")]);
         let pages = pages.filter(|it| it.is_file()).map(|it| std::fs::read_to_string(it).unwrap());
         let text: String = pages.collect();
-        let lines = text.lines().filter(|line| line.starts_with("offshoot "));
-        let commands: Vec<_> = lines.flat_map(|line| line.split(" && ")).collect();
-        assert!(!commands.is_empty());
-        for command in commands {
-            if let Err(error) = Cli::try_parse_from(shlex::split(command).unwrap()) {
-                panic!("{command}\n{error}");
+        let lines = text.lines().map(|line| line.trim_start_matches("$ "));
+        let lines = lines.filter(|line| line.starts_with("offshoot "));
+        let lines: Vec<_> = lines.map(|line| shlex::split(line).unwrap()).collect();
+        assert!(!lines.is_empty());
+        for command in lines.iter().flat_map(|words| words.split(|it| it == "&&")) {
+            if let Err(error) = Cli::try_parse_from(command) {
+                panic!("{command:?}\n{error}");
             }
         }
     }

@@ -12,7 +12,7 @@ use crate::os::{files, socket};
 const KERNEL: [&str; 5] = ["/dev", "/proc", "/sys", "/run", "/var/run"];
 const DNS_PORT: u16 = 53;
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Withheld {
     /// A path of the user's checkout that the tree lacks, from the root.
     Missing(PathBuf),
@@ -37,8 +37,14 @@ impl Sandbox {
             .iter()
             .flat_map(|(path, purpose)| self.judge_path(&files::normal(path), *purpose));
         let connections = trace.connections.iter().filter_map(|it| self.judge_connection(it));
+        let all: BTreeSet<_> = paths.chain(connections).collect();
+        // What the program would have made anew is only left over from the user's own run.
+        let is_left_over = |it: &&Withheld| {
+            matches!(it, Withheld::Unreadable(path) | Withheld::Socket(path)
+                if all.contains(&Withheld::Unwritable(path.clone())))
+        };
         let mut withheld: Vec<_> =
-            paths.chain(connections).collect::<BTreeSet<_>>().into_iter().rev().collect();
+            all.iter().rev().filter(|it| !is_left_over(it)).cloned().collect();
         // A directory is looked at on the way to a file, and the file is what was wanted.
         withheld.dedup_by(|outer, inner| match (outer, inner) {
             (Withheld::Missing(outer), Withheld::Missing(inner))

@@ -20,6 +20,7 @@ pub const CALLS: &[c_long] = &[
     libc::SYS_chdir,
     libc::SYS_execve,
     libc::SYS_connect,
+    libc::SYS_bind,
     #[cfg(target_arch = "x86_64")]
     libc::SYS_open,
     #[cfg(target_arch = "x86_64")]
@@ -61,6 +62,12 @@ pub fn observe(call: &Call, recorder: &Recorder) {
                     recorder.note_path(call.absolute(AT_FDCWD, &path), Use::Connect)
                 }
                 Ok(Address::Abstract(_)) | Err(_) => {}
+            }
+            return;
+        }
+        libc::SYS_bind => {
+            if let Ok(Address::Path(path)) = call.address(second, third) {
+                recorder.note_path(call.absolute(AT_FDCWD, &path), Use::Write);
             }
             return;
         }

@@ -117,6 +117,23 @@ fn a_file_in_the_home_directory_or_a_write_outside_is_named(world: World) {
     }
 }
 
+#[test]
+#[cfg(target_os = "linux")]
+#[ignore = "needs python3"]
+fn without_mounts_a_socket_that_a_check_makes_outside_needs_write_access() {
+    let world = World::with_sandbox("landlock");
+    let path = world.root.join("left.sock");
+    drop(std::os::unix::net::UnixListener::bind(&path).unwrap());
+    let script = format!(
+        "import os, socket; os.path.exists({path:?}); socket.socket(socket.AF_UNIX).bind({path:?})"
+    );
+    world.write("serve.py", script);
+    let client = world.server();
+    let card = checked(&client, "python3 serve.py");
+    assert_verdict(&client, &card, "unchecked");
+    assert_has(&card["cause"], "write access to");
+}
+
 each_mechanism!(a_service_or_a_host_counts_only_where_the_check_stopped_at_it, "needs curl");
 fn a_service_or_a_host_counts_only_where_the_check_stopped_at_it(world: World) {
     let service = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
